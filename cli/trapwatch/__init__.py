@@ -1,0 +1,1 @@
+"""Finds, names and counts the insects on a camera trap."""

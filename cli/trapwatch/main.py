@@ -1,0 +1,65 @@
+"""The `trapwatch` command. Only the chosen command's module is imported, so that it starts fast."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+COMMANDS = {
+    "demo": "run the whole chain on this machine, with an embedded broker",
+    "detect": "find and name the insects in photos",
+    "classify": "name the insect in each crop or close-up",
+    "run": "watch a trap, count each insect once and publish over MQTT",
+    "watch": "print what traps publish",
+    "train": "train a model",
+    "export": "turn training runs into a checked bundle",
+}
+EXTRA_THAT_INSTALLS = {
+    "amqtt": "demo",
+    "cv2": "video",
+    **dict.fromkeys(("onnx", "safetensors", "torch", "torchvision", "tqdm", "yaml"), "train"),
+}
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="trapwatch", description="Counts the insects on a camera trap.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        if argv and argv[0] == name:
+            command = importlib.import_module(f"trapwatch.commands.{name}")
+            command.add_arguments(subparser)
+            subparser.set_defaults(command=command)
+    return parser.parse_args(argv)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parse(sys.argv[1:] if argv is None else argv)
+    from trapwatch_core.errors import TrapwatchError
+
+    logging.basicConfig(format="%(message)s")
+    for package in ("trapwatch", "trapwatch_edge", "trapwatch_export", "trapwatch_train"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        return int(args.command.run(args))
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `trapwatch detect --json | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except ModuleNotFoundError as error:
+        if error.name not in EXTRA_THAT_INSTALLS:
+            raise
+        extra = EXTRA_THAT_INSTALLS[error.name]
+        report(f"this needs the '{extra}' extra: run pip install '.[{extra}]' in the trapwatch folder")
+    except TrapwatchError as error:
+        report(error)
+    except OSError as error:
+        report(f"{error.filename}: {error.strerror}" if error.filename else error)
+    return 1
+
+
+def report(problem: object) -> None:
+    print(f"trapwatch: {' '.join(str(problem).splitlines())}", file=sys.stderr)

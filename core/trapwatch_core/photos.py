@@ -1,0 +1,141 @@
+"""Reads photos upright, at full size or shrunk by a power of two."""
+
+import io
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from trapwatch_core.arrays import Pixels
+from trapwatch_core.errors import PhotoError
+
+# HEIC is listed so that such photos are reported as unreadable instead of passed over.
+PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif"}
+MAX_PIXELS = 250_000_000
+_JPEG_SHRINKS = (1, 2, 4, 8)  # what libjpeg can decode directly, for less than the full picture costs
+
+# Pillow's own limit is below the 200 MP of a phone, and only warns at first.
+Image.MAX_IMAGE_PIXELS = None
+
+
+class Photo:
+    """One picture. Each size is decoded when first asked for, and then kept."""
+
+    def __init__(self, name: str, width: int, height: int) -> None:
+        self.name = name
+        self.width = width
+        self.height = height
+        self.exif = Image.Exif()
+        self._jpeg: bytes | None = None
+        self._sizes: dict[int, Pixels] = {}
+
+    @classmethod
+    def open(cls, path: Path | str) -> "Photo":
+        try:
+            data = Path(path).read_bytes()
+        except IsADirectoryError as error:
+            raise PhotoError(f"{path}: no photos in this folder") from error
+        except OSError as error:
+            raise PhotoError(f"{path}: {error.strerror}") from error
+        return cls.from_bytes(data, str(path))
+
+    @classmethod
+    def from_array(cls, rgb: Pixels, name: str = "frame") -> "Photo":
+        if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or not rgb.size:
+            raise PhotoError(f"{name}: expected uint8 (height, width, 3), got {rgb.dtype} {rgb.shape}")
+        photo = cls(name, rgb.shape[1], rgb.shape[0])
+        photo._sizes[1] = np.ascontiguousarray(rgb)
+        return photo
+
+    @classmethod
+    def from_bytes(cls, data: bytes, name: str) -> "Photo":
+        try:
+            image = Image.open(io.BytesIO(data))
+            if image.width * image.height > MAX_PIXELS:
+                raise PhotoError(f"{name}: {image.width} x {image.height} is over {MAX_PIXELS:,} pixels")
+            photo = cls(name, image.width, image.height)
+            if image.format in ("JPEG", "MPO") and image.mode != "CMYK":
+                photo._jpeg = data
+                photo.exif = image.getexif()
+                if photo.orientation >= 5:
+                    photo.width, photo.height = photo.height, photo.width
+                return photo
+            rgb = _to_rgb(image)
+            # Read after decoding: Pillow turns a TIFF upright as it loads, and then drops the tag.
+            photo.exif = image.getexif()
+        except UnidentifiedImageError as error:
+            raise PhotoError(f"{name}: not a JPEG, PNG, TIFF, WebP or BMP image") from error
+        except (OSError, SyntaxError, ValueError) as error:
+            raise PhotoError(f"{name}: truncated or damaged image ({error})") from error
+        photo._sizes[1] = _upright(rgb, photo.orientation)
+        photo.height, photo.width = photo._sizes[1].shape[:2]
+        return photo
+
+    @property
+    def orientation(self) -> int:
+        """The EXIF orientation, 1 to 8, that has been undone."""
+        value = self.exif.get(ExifTags.Base.Orientation)
+        return int(value) if value in range(1, 9) else 1
+
+    def pixels(self, shrink: int = 1) -> Pixels:
+        """Upright RGB with each side divided by `shrink`, a power of two, and rounded up.
+
+        Raises PhotoError if the file turns out to be truncated.
+        """
+        if shrink not in self._sizes:
+            if self._jpeg is not None and shrink in _JPEG_SHRINKS:
+                self._sizes[shrink] = _upright(self._decode_jpeg(self._jpeg, shrink), self.orientation)
+            else:
+                self._sizes[shrink] = np.asarray(Image.fromarray(self.pixels(shrink // 2)).reduce(2))
+        return self._sizes[shrink]
+
+    def _decode_jpeg(self, data: bytes, shrink: int) -> Pixels:
+        try:
+            height, width, *_ = simplejpeg.decode_jpeg_header(data)
+            pixels: Pixels = simplejpeg.decode_jpeg(
+                data, min_height=-(-height // shrink), min_width=-(-width // shrink), fastupsample=True
+            )
+            if pixels.shape[:2] == (-(-height // shrink), -(-width // shrink)):
+                return pixels
+        except ValueError:
+            pass
+        # libjpeg-turbo refuses harmless oddities (stray bytes, rare chroma layouts) along with real
+        # damage. Pillow reads the former and refuses the latter.
+        try:
+            return np.asarray(Image.open(io.BytesIO(data)).convert("RGB").reduce(shrink))
+        except OSError as error:
+            raise PhotoError(f"{self.name}: truncated or damaged image ({error})") from error
+
+
+def _to_rgb(image: Image.Image) -> Pixels:
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image.convert("RGB"))
+
+
+def _upright(stored: Pixels, orientation: int) -> Pixels:
+    if orientation == 1:
+        return stored
+    turns = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE"}
+    turns |= {6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
+    return np.asarray(Image.fromarray(stored).transpose(Image.Transpose[turns[orientation]]))
+
+
+def photos_in(folder: Path) -> list[Path]:
+    """Every photo below a folder, by name. Hidden files and folders are left out."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in PHOTO_SUFFIXES
+        and not path.is_dir()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+def expand_folders(paths: Iterable[Path]) -> list[Path]:
+    """Replace each folder by its photos. A folder with none stays, to be reported in its turn."""
+    return [photo for path in paths for photo in (path.is_dir() and photos_in(path)) or [path]]

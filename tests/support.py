@@ -1,0 +1,24 @@
+"""What tests in several folders share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+
+
+def need(present, what_is_missing):
+    """Skip a test that lacks a part, except in CI, where nothing may be missing."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(what_is_missing)
+
+
+def trapwatch(*arguments, timeout=120, **options):
+    """Run the command as a user would. It may fail, but never with a traceback."""
+    command = [sys.executable, "-m", "trapwatch", *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+    assert "Traceback" not in result.stderr, result.stderr
+    return result

@@ -1,0 +1,1 @@
+"""Data sets, models and training, for the workstation."""
