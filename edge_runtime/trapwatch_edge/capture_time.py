@@ -1,0 +1,63 @@
+"""When a picture was taken: from EXIF, else the file name, else the modification time."""
+
+import re
+from datetime import datetime, timezone, tzinfo
+from pathlib import Path
+
+from PIL import ExifTags, Image
+
+_Tag = ExifTags.Base
+_EXIF_TIMES = (
+    (_Tag.DateTimeOriginal, _Tag.SubsecTimeOriginal, _Tag.OffsetTimeOriginal),
+    (_Tag.DateTimeDigitized, _Tag.SubsecTimeDigitized, _Tag.OffsetTimeDigitized),
+    (_Tag.DateTime, _Tag.SubsecTime, _Tag.OffsetTime),
+)
+# Year first only: 01-02-2024 is two different days on two sides of the Atlantic.
+_DATE = r"(?<!\d)(?P<year>19[789]\d|20\d\d)(?P<gap>[-_.:]?)(?P<month>\d\d)(?P=gap)(?P<day>\d\d)"
+_CLOCK = r"(?:[-_.T ]{0,3}| at )(?P<hour>\d\d)[-_.:h]?(?P<minute>\d\d)"
+_SECONDS = r"(?:[-_.:m]?(?P<second>\d\d)(?:\.?(?P<fraction>\d+))?)?"
+# Seconds are followed by -0001 far more often as a counter than as a zone, so a minus needs its colon.
+_ZONE = r"(?P<zone>Z(?![a-zA-Z])|\+\d\d:?\d\d|-\d\d:\d\d)?"
+_PATTERNS = (re.compile(_DATE + _CLOCK + _SECONDS + _ZONE), re.compile(_DATE + r"(?!\d)"))
+
+
+def capture_time(photo: Path, zone: tzinfo | None) -> datetime:
+    """`zone` is for times that name none; None is the system's."""
+    return _exif_time(photo, zone) or time_in_text(photo.stem, zone) or modification_time(photo)
+
+
+def modification_time(path: Path) -> datetime:
+    return datetime.fromtimestamp(path.stat().st_mtime, timezone.utc)
+
+
+def time_in_text(text: str, zone: tzinfo | None) -> datetime | None:
+    """The first date and time in a text, else the first date, at midnight."""
+    for pattern in _PATTERNS:
+        for match in pattern.finditer(text):
+            parts = match.groupdict("")
+            numbers = [
+                int(parts.get(key) or 0) for key in ("year", "month", "day", "hour", "minute", "second")
+            ]
+            year, month, day, hour, minute, second = numbers
+            microsecond = int(parts.get("fraction", "")[:6].ljust(6, "0"))
+            try:
+                own_zone = datetime.strptime(parts["zone"], "%z").tzinfo if parts.get("zone") else zone
+                time = datetime(year, month, day, hour, minute, second, microsecond, own_zone)
+            except ValueError:  # a serial number that only looks like a date
+                continue
+            return time.astimezone(timezone.utc)
+    return None
+
+
+def _exif_time(photo: Path, zone: tzinfo | None) -> datetime | None:
+    try:
+        with Image.open(photo) as image:
+            exif = image.getexif()
+            tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
+    except (OSError, SyntaxError, ValueError):  # reported when the photo's turn comes
+        return None
+    for names in _EXIF_TIMES:
+        time, fraction, offset = (str(tags.get(name, "")).strip("\0 ") for name in names)
+        if found := time_in_text(f"{time}.{fraction or 0}{offset}", zone):
+            return found
+    return None

@@ -1,0 +1,1 @@
+"""The whole chain on one machine: a camera, the daemon, a broker and the subscriber."""

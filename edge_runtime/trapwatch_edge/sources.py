@@ -1,0 +1,97 @@
+"""Where frames come from. A source yields frames in capture order, and errors in place of bad ones."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from trapwatch_core.arrays import Pixels
+from trapwatch_core.errors import PhotoError, TrapwatchError
+from trapwatch_core.photos import PHOTO_SUFFIXES, Photo, photos_in
+from trapwatch_edge.capture_time import capture_time, modification_time, time_in_text
+
+
+@dataclass(frozen=True)
+class Frame:
+    name: str
+    time: datetime
+    digest: str  # of the content: a renamed or re-dated file is still the same frame
+    load: Callable[[], Photo]  # not called for a frame that has been seen before
+
+    @classmethod
+    def from_pixels(cls, name: str, time: datetime, rgb: Pixels) -> "Frame":
+        photo = Photo.from_array(rgb, name)
+        return cls(name, time, hashlib.sha256(photo.pixels().data).hexdigest(), lambda: photo)
+
+
+Frames = Iterator[Frame | PhotoError]
+
+
+def is_video(source: Path) -> bool:
+    return source.is_file() and source.suffix.lower() not in PHOTO_SUFFIXES
+
+
+def replay(source: Path, zone: tzinfo | None) -> Frames:
+    """The frames of a folder, a video or a single photo."""
+    if is_video(source):
+        return _video_frames(source, zone)
+    if source.is_dir():
+        return _photo_frames(photos_in(source), zone)
+    if source.is_file():
+        return _photo_frames([source], zone)
+    raise TrapwatchError(f"{source}: no such folder or video file")
+
+
+def _photo_frames(paths: list[Path], zone: tzinfo | None) -> Frames:
+    timed = []
+    for path in paths:
+        try:
+            timed.append((capture_time(path, zone), _natural_order(path), path))
+        except OSError as error:
+            yield PhotoError(f"{path}: {error.strerror}")
+    for time, _, path in sorted(timed):
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            yield PhotoError(f"{path}: {error.strerror}")
+        else:
+            load = partial(Photo.from_bytes, data, str(path))
+            yield Frame(str(path), time, hashlib.sha256(data).hexdigest(), load)
+
+
+def _natural_order(path: Path) -> str:
+    """Puts 9.jpg before 10.jpg."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), str(path))
+
+
+def _video_frames(path: Path, zone: tzinfo | None) -> Frames:
+    # OpenCV and FFmpeg would print several lines about a bad file, next to our one.
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
+    import cv2
+
+    video = cv2.VideoCapture(str(path.resolve()))
+    try:
+        rate = video.get(cv2.CAP_PROP_FPS)
+        promised = max(0, int(video.get(cv2.CAP_PROP_FRAME_COUNT)))
+        # A file was last written to when its recording ended.
+        length = timedelta(seconds=promised / rate if rate > 0 else 0)
+        start = time_in_text(path.stem, zone) or modification_time(path) - length
+        count = 0
+        while (read := video.read())[0]:
+            count += 1
+            time = start + timedelta(milliseconds=video.get(cv2.CAP_PROP_POS_MSEC))
+            rgb = np.asarray(cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB), np.uint8)
+            yield Frame.from_pixels(f"{path} frame {count}", time, rgb)
+    finally:
+        video.release()
+    if count == 0:
+        yield PhotoError(f"{path}: not a video that can be read")
+    elif count < 0.9 * promised:  # some containers only estimate their length
+        yield PhotoError(f"{path}: truncated or damaged video: read {count} of {promised} frames")

@@ -1,0 +1,99 @@
+import pytest
+
+from daemon.stand_ins import Shot, scatter
+from trapwatch_core.errors import TrapwatchError
+
+CARD = scatter(40)
+
+
+def day(number, insects, **options):
+    return Shot(CARD[:insects], day=number, **options)
+
+
+@pytest.fixture
+def trap(trap):
+    trap.settings["rules"] = [{"label": "whitefly", "count": 5, "window": "7d"}]
+    return trap
+
+
+def test_one_alert_per_episode_across_restarts(trap):
+    for shot in (day(0, 4), day(1, 5), day(2, 7), day(6.9, 7)):
+        trap.run(shot)
+    assert trap.alerts() == [("raised", 5)]
+    trap.run(day(7, 7), day(7.5, 9))
+    assert trap.alerts() == [("raised", 5), ("cleared", 3), ("raised", 5)]
+    assert trap.queued("alert")[0]["time"] == "2024-06-02T00:00:00Z"
+
+
+def test_catches_spread_over_more_than_the_window_raise_nothing(trap):
+    trap.run(*(day(2 * n, n + 1) for n in range(12)))
+    assert (trap.total, trap.alerts()) == (12, [])
+
+
+def test_a_steady_catch_at_the_threshold_is_one_episode(trap):
+    trap.run(*(day(1.5 * n, n + 1) for n in range(20)))
+    assert trap.alerts() == [("raised", 5)]
+
+
+def test_catches_after_a_whole_window_without_any_are_a_new_episode(trap):
+    trap.run(day(0, 5), day(20, 11))
+    assert trap.alerts() == [("raised", 5), ("cleared", 0), ("raised", 6)]
+
+
+def test_a_blind_frame_clears_nothing(trap):
+    trap.run(day(0, 5), day(9, 0, colour=(5, 5, 5)))
+    assert trap.alerts() == [("raised", 5)]
+
+
+def test_a_frame_that_turns_up_late_neither_clears_nor_repeats(trap):
+    trap.run(day(10, 5), day(0, 4), day(11, 5))
+    assert (trap.total, trap.alerts()) == (5, [("raised", 5)])
+
+
+def test_one_frame_dated_far_ahead_does_not_silence_the_rules(trap):
+    trap.run(day(0, 3), day(25_000, 3), day(1, 5))
+    assert trap.alerts() == [("raised", 5)]
+
+
+def test_a_window_spans_liners(trap):
+    trap.run(day(0, 3), Shot(scatter(3, seed=7), day=1))
+    assert trap.alerts() == [("raised", 6)]
+
+
+def test_by_default_each_pest_alerts_at_its_first_catch(trap):
+    trap.run(day(0, 1, label="Macrolophus"), day(1, 2), day(2, 3, label="thrips"), day(3, 4), rules=[])
+    fields = [(alert["label"], alert["threshold"], alert["window"]) for alert in trap.queued("alert")]
+    assert fields == [("whitefly", 1, "7d"), ("thrips", 1, "7d")]
+
+
+def test_a_role_is_counted_together_after_overrides_in_any_case(trap):
+    rules = [{"role": "pest", "count": 4, "window": "36h"}]
+    trap.run(day(0, 2), day(1, 4, label="Macrolophus"), rules=rules, roles={"MACROLOPHUS": "pest"})
+    (alert,) = trap.queued("alert")
+    assert (alert["label"], alert["role"], alert["count"]) == (None, "pest", 4)
+    assert {catch["role"] for catch in trap.queued("catch")} == {"pest"}
+
+
+def test_editing_a_rule_takes_effect_without_a_new_frame(trap):
+    trap.run(day(0, 6))
+    trap.run(rules=[{"label": "Whitefly", "count": 5, "window": "1w"}])
+    assert trap.alerts() == [("raised", 6)]
+    trap.run(rules=[{"label": "whitefly", "count": 2, "window": "7d"}])
+    assert [(a["state"], a["threshold"]) for a in trap.queued("alert")[1:]] == [("cleared", 5), ("raised", 2)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        (
+            {"rules": [{"label": "whitfly", "count": 1, "window": "1d"}]},
+            "no label 'whitfly'; it has whitefly",
+        ),
+        ({"roles": {"aphid": "pest"}}, "roles: the model has no label 'aphid'"),
+        ({"roles": {"whitefly": "debris"}}, "never counted"),
+        ({"rules": [{"role": "other", "count": 1, "window": "1d"}]}, "role 'other'"),
+    ],
+)
+def test_what_could_never_apply_is_refused(trap, settings, complaint):
+    with pytest.raises(TrapwatchError, match=complaint):
+        trap.run(day(0, 1), **settings)
