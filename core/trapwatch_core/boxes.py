@@ -50,3 +50,27 @@ def iou(a: Boxes, b: Boxes) -> Floats:
     """Intersection over union, broadcast like `intersection`."""
     shared = intersection(a, b)
     return shared / np.maximum(areas(a) + areas(b) - shared, 1e-9)
+
+
+def touching_pairs(boxes: Boxes) -> tuple[Array, Array]:
+    """Indices (i, j), i < j, of boxes that overlap. A sweep along x, so a crowded card stays cheap."""
+    order = np.argsort(boxes[:, 0], kind="stable")
+    places = np.arange(len(boxes))
+    followers = np.maximum(np.searchsorted(boxes[order, 0], boxes[order, 2]) - places - 1, 0)
+    left = np.repeat(places, followers)
+    right = left + 1 + np.arange(len(left)) - np.repeat(np.cumsum(followers) - followers, followers)
+    a, b = order[left], order[right]
+    touch = (boxes[a, 1] < boxes[b, 3]) & (boxes[b, 1] < boxes[a, 3])
+    return np.minimum(a, b)[touch], np.maximum(a, b)[touch]
+
+
+def drop_duplicates(found: Found, max_iou: float) -> Found:
+    """Best first, without the boxes that overlap a better one that was kept."""
+    found = found[np.argsort(-found.scores, kind="stable")]
+    better, worse = touching_pairs(found.boxes)
+    same = iou(found.boxes[better], found.boxes[worse]) > max_iou
+    keep = np.ones(len(found), bool)
+    for first, second in sorted(zip(better[same].tolist(), worse[same].tolist(), strict=True)):
+        if keep[first]:
+            keep[second] = False
+    return found[keep]

@@ -13,6 +13,7 @@ from trapwatch_core.errors import PhotoError
 
 # HEIC is listed so that such photos are reported as unreadable instead of passed over.
 PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif"}
+ANNOTATED_SUFFIX = ".annotated.jpg"  # our own pictures, which are not more cards to count
 MAX_PIXELS = 250_000_000
 _JPEG_SHRINKS = (1, 2, 4, 8)  # what libjpeg can decode directly, for less than the full picture costs
 
@@ -131,6 +132,7 @@ def photos_in(folder: Path) -> list[Path]:
         path
         for path in folder.rglob("*")
         if path.suffix.lower() in PHOTO_SUFFIXES
+        and not path.name.endswith(ANNOTATED_SUFFIX)
         and not path.is_dir()
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     )

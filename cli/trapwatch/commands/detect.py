@@ -1,0 +1,66 @@
+"""`trapwatch detect`: finds and names the insects in photos."""
+
+import json
+import os
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from pathlib import Path
+
+from trapwatch.arguments import add_model_flags, fraction
+from trapwatch.batch import for_each
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("photos", nargs="+", type=Path, metavar="PHOTO_OR_FOLDER")
+    parser.add_argument("--min-score", type=fraction, metavar="S", help="default: the bundle's own")
+    parser.add_argument("--save", type=Path, metavar="DIR", help="write annotated pictures here")
+    add_model_flags(parser)
+
+
+def run(args: Namespace) -> int:
+    from trapwatch_core.photos import Photo, expand_folders
+    from trapwatch_edge.annotate import annotate
+    from trapwatch_edge.recogniser import Recogniser
+
+    paths = expand_folders(args.photos)
+    pictures = _picture_paths(paths, args.save) if args.save else {}
+
+    def detect(path: Path) -> None:
+        photo = Photo.open(path)
+        insects = recogniser.detect(photo, args.min_score)
+        counts = dict(Counter(insect.label for insect in insects).most_common())
+        if args.json:
+            rows = [
+                {
+                    "box": [round(value, 1) for value in insect.box],
+                    "score": round(insect.score, 4),
+                    "label": insect.label,
+                    "confidence": round(insect.confidence, 4),
+                }
+                for insect in insects
+            ]
+            frame = {"path": str(path), "width": photo.width, "height": photo.height}
+            print(json.dumps({**frame, "insects": rows, "counts": counts}), flush=True)
+        else:
+            summary = ", ".join(f"{count} {label}" for label, count in counts.items())
+            print(f"{path}: {summary or 'no insects'}", flush=True)
+        if args.save:
+            pictures[path].parent.mkdir(parents=True, exist_ok=True)
+            annotate(photo, insects, recogniser.roles).save(pictures[path], quality=90)
+
+    with Recogniser(args.model, args.backend, args.threads) as recogniser:
+        return for_each(paths, detect)
+
+
+def _picture_paths(photos: list[Path], folder: Path) -> dict[Path, Path]:
+    """Subfolders are kept, and a suffix is added, so that no picture replaces a photo or another picture."""
+    from trapwatch_core.photos import ANNOTATED_SUFFIX
+
+    full = {photo: Path(os.path.normpath(photo.absolute())) for photo in photos}
+    root = os.path.commonpath([path.parent for path in full.values()])
+    stems = Counter(path.with_suffix("") for path in full.values())
+    pictures = {}
+    for photo, path in full.items():
+        name = path.stem if stems[path.with_suffix("")] == 1 else path.name
+        pictures[photo] = folder / path.parent.relative_to(root) / (name + ANNOTATED_SUFFIX)
+    return pictures

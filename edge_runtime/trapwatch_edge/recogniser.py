@@ -1,0 +1,140 @@
+"""Finds and names insects with a bundle, on the best backend present."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from trapwatch_core.arrays import Boxes, Pixels
+from trapwatch_core.boxes import Found
+from trapwatch_core.bundle import UNKNOWN, Bundle, ClassifierPart, Part, Role
+from trapwatch_core.crops import cut_crops, to_squares, whole_photo
+from trapwatch_core.errors import TrapwatchError
+from trapwatch_core.finding import MAX_TILE, find_insects
+from trapwatch_core.heatmap import SIDE_MULTIPLE
+from trapwatch_core.photos import Photo
+from trapwatch_edge.backends.contract import Backend, Runner, ShapeRange
+from trapwatch_edge.backends.onnx_runtime import OnnxRuntimeBackend
+from trapwatch_edge.backends.tensor_rt import TensorRtBackend
+
+log = logging.getLogger(__name__)
+
+FINDER_SHAPES = {
+    "pixels": ShapeRange((1, SIDE_MULTIPLE, SIDE_MULTIPLE, 3), (1, 768, 1024, 3), (1, MAX_TILE, MAX_TILE, 3))
+}
+_PIXELS_PER_BATCH = 300_000  # keeps a batch's activations in the CPU's cache
+
+
+def classifier_shapes(part: ClassifierPart) -> dict[str, ShapeRange]:
+    most, square = _batch_size(part), (part.side, part.side, 3)
+    return {"pixels": ShapeRange((1, *square), (-(-most // 4), *square), (most, *square))}
+
+
+def _batch_size(part: ClassifierPart) -> int:
+    return max(_PIXELS_PER_BATCH // part.side**2, 1)
+
+
+@dataclass(frozen=True)
+class Naming:
+    label: str
+    confidence: float
+    scores: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Insect:
+    box: tuple[float, float, float, float]  # x0, y0, x1, y1 in the upright photo's pixels
+    score: float  # that it is an insect
+    label: str
+    confidence: float  # in the label
+
+
+class Recogniser:
+    """A loaded bundle. Close it, or use it in a `with` block."""
+
+    def __init__(
+        self, model: Bundle | Path | str | None = None, backend: str = "auto", threads: int | None = None
+    ) -> None:
+        """`model` defaults to the starter bundle. `backend` is auto, onnxruntime or tensorrt."""
+        bundle = model if isinstance(model, Bundle) else Bundle.open(model)
+        self.model_id = bundle.id
+        self.min_score = bundle.manifest.finder.min_score
+        self._classifier = bundle.manifest.classifier
+        self.roles: dict[str, Role] = {UNKNOWN: "other", **self._classifier.roles}
+        if backend not in ("auto", "onnxruntime", "tensorrt"):
+            raise TrapwatchError(f"unknown backend '{backend}': choose auto, onnxruntime or tensorrt")
+        if backend == "tensorrt" or (backend == "auto" and find_spec("tensorrt")):
+            try:
+                self._load(bundle, TensorRtBackend())
+                return
+            except TrapwatchError as error:
+                if backend == "tensorrt":
+                    raise
+                log.warning("Running on the CPU, because %s", error)
+        self._load(bundle, OnnxRuntimeBackend(threads))
+
+    def _load(self, bundle: Bundle, backend: Backend) -> None:
+        def load(part: Part, shapes: dict[str, ShapeRange]) -> Runner:
+            for precision in backend.precisions:
+                if precision in part.graphs:
+                    return backend.load(bundle.files[part.graphs[precision]], shapes)
+            raise TrapwatchError(f"the bundle has no graph that {backend.name} can run")
+
+        with ExitStack() as on_failure:
+            on_failure.callback(backend.close)
+            self._find = load(bundle.manifest.finder, FINDER_SHAPES)
+            self._classify = load(self._classifier, classifier_shapes(self._classifier))
+            on_failure.pop_all()
+        self._backend = backend
+        self.backend_name = backend.name
+
+    def detect(self, photo: Photo | Path | str, min_score: float | None = None) -> list[Insect]:
+        """Every insect in a frame, named, the surest first. Debris is left out."""
+        photo = _opened(photo)
+        found = self.find(photo, min_score)
+        rows = zip(found.boxes.tolist(), found.scores.tolist(), self.name(photo, found.boxes), strict=True)
+        return [
+            Insect(tuple(box), score, naming.label, naming.confidence)
+            for box, score, naming in rows
+            if self.roles[naming.label] != "debris"
+        ]
+
+    def classify(self, photo: Photo | Path | str) -> Naming:
+        """Name a crop or close-up of one insect."""
+        return self.name_crops([whole_photo(_opened(photo), self._classifier.side)])[0]
+
+    def find(self, photo: Photo, min_score: float | None = None) -> Found:
+        return find_insects(lambda tile: self._find({"pixels": tile}), photo, self.min_score, min_score)
+
+    def name(self, photo: Photo, boxes: Boxes) -> list[Naming]:
+        return self.name_crops(cut_crops(photo, boxes, self._classifier.full_detail)) if len(boxes) else []
+
+    def name_crops(self, crops: list[Pixels]) -> list[Naming]:
+        part, step = self._classifier, _batch_size(self._classifier)
+        namings = []
+        for start in range(0, len(crops), step):
+            scores = self._classify({"pixels": to_squares(crops[start : start + step], part.side)})
+            if scores.shape[1:] != (len(part.roles),) or not np.isfinite(scores).all():
+                raise TrapwatchError("damaged bundle: the classifier does not give one score for each label")
+            for row in scores.tolist():
+                by_label = dict(zip(part.roles, row, strict=True))
+                best = max(by_label, key=by_label.__getitem__)
+                is_sure = by_label[best] >= part.min_confidence
+                namings.append(Naming(best if is_sure else UNKNOWN, by_label[best], by_label))
+        return namings
+
+    def close(self) -> None:
+        self._backend.close()
+
+    def __enter__(self) -> "Recogniser":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _opened(photo: Photo | Path | str) -> Photo:
+    return photo if isinstance(photo, Photo) else Photo.open(photo)
