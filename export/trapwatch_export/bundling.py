@@ -1,0 +1,32 @@
+"""Puts exported runs together as a bundle."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from trapwatch_core.bundle import Bundle, Manifest, Part
+from trapwatch_core.errors import TrapwatchError
+from trapwatch_export.parts import export_classifier, export_finder
+from trapwatch_train import runs
+
+# By kind of run: the part of a bundle that it becomes, and how.
+_EXPORTERS = {"finder": ("finder", export_finder), "classifier": ("classifier", export_classifier)}
+
+
+def export_bundle(sources: Sequence[Path], out: Path, base: Path | None = None) -> None:
+    """A part that no run gives comes from `base`, by default the starter, so a bundle always runs on a trap."""
+    kinds = [runs.kind_of(run) for run in sources]
+    if strangers := set(kinds) - _EXPORTERS.keys():
+        raise TrapwatchError(f"a run of kind '{strangers.pop()}' cannot be exported")
+    if len({_EXPORTERS[kind][0] for kind in kinds}) < len(kinds):
+        raise TrapwatchError("a bundle holds one finder and one classifier: give at most one run of each")
+    if out.is_dir():
+        raise TrapwatchError(f"{out}: is a folder; --out takes a file name, such as my.trapmodel")
+    parts: dict[str, tuple[Part, dict[str, bytes]]] = {}
+    if len(sources) < 2:
+        donor = Bundle.open(base)
+        parts = {"finder": (donor.manifest.finder, donor.files), "classifier": (donor.manifest.classifier, donor.files)}
+    for run, kind in zip(sources, kinds, strict=True):
+        role, export = _EXPORTERS[kind]
+        parts[role] = export(run)
+    manifest = Manifest.model_validate({"name": out.stem} | {role: part for role, (part, _) in parts.items()})
+    Bundle(manifest, {name: files[name] for part, files in parts.values() for name in part.file_names()}).save(out)

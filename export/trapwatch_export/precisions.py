@@ -1,0 +1,72 @@
+"""Checks every graph against its torch model, and keeps the precisions that hold accuracy."""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from trapwatch_core.arrays import Array
+from trapwatch_core.bundle import Precision
+from trapwatch_core.errors import TrapwatchError
+from trapwatch_edge.backends.contract import Runner
+from trapwatch_edge.backends.onnx_runtime import OnnxRuntimeBackend
+from trapwatch_export.graphs import to_float16, to_int8
+
+log = logging.getLogger(__name__)
+
+MAX_LOSS = 0.01  # one point of accuracy
+MIN_AGREEMENT = 0.95  # of a reduced precision's answers with the torch model's
+MAX_FLOAT_DIFFERENCE = 2e-3
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How a model did on real photos, through the trap's own preprocessing."""
+
+    accuracy: float
+    agreement: float
+
+
+@dataclass(frozen=True)
+class Checked:
+    graphs: dict[Precision, bytes]
+    measured: dict[str, float]
+
+
+def check_precisions(
+    name: str,
+    graph: bytes,
+    source: Runner,
+    try_out: Callable[[Runner], Trial],
+    calibration: Iterable[dict[str, Array]] | None,
+    metric: str | None,
+) -> Checked:
+    """`metric` names the accuracy in the manifest; None means that it was not measured on held-back data."""
+    backend = OnnxRuntimeBackend()
+    exported = backend.load(graph, {})
+
+    def compared(inputs: dict[str, Array]) -> Array:
+        output = exported(inputs)
+        difference = np.abs(output - source(inputs)).max()
+        if not difference <= MAX_FLOAT_DIFFERENCE:
+            raise TrapwatchError(f"the exported {name} differs from its torch model by {difference:.3g}")
+        return output
+
+    trials: dict[Precision, Trial] = {"float32": try_out(compared)}
+    graphs: dict[Precision, bytes] = {"float32": graph, "float16": to_float16(graph)}
+    if calibration is not None:
+        graphs["int8"] = to_int8(graph, calibration)
+    for precision in list(graphs):
+        trial = trials.get(precision) or try_out(backend.load(graphs[precision], {}))
+        holds = trial.accuracy >= trials["float32"].accuracy - MAX_LOSS and trial.agreement >= MIN_AGREEMENT
+        accuracy = f"{metric} {trial.accuracy:.3f}, " if metric else ""
+        verdict = "kept" if holds or precision == "float32" else "left out"
+        log.info("%s %s: %sagrees with torch on %.1f%%: %s", name, precision, accuracy, 100 * trial.agreement, verdict)
+        if verdict == "kept":
+            trials[precision] = trial
+        else:
+            del graphs[precision]
+    if not metric:
+        log.info("%s: nothing was held back, so its accuracy is not known", name)
+    return Checked(graphs, {f"{metric}_{key}": round(trial.accuracy, 4) for key, trial in trials.items() if metric})

@@ -1,0 +1,48 @@
+"""Saves and restores a training in progress, with no pickles."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+
+@dataclass
+class Checkpoint:
+    path: Path
+    model: nn.Module
+    optimisers: list[torch.optim.Optimizer]
+
+    def save(self, step: int, curve: list[dict[str, float]]) -> None:
+        tensors = {f"model/{name}": value for name, value in self.model.state_dict().items()}
+        for number, optimiser in enumerate(self.optimisers):
+            for parameter, state in optimiser.state_dict()["state"].items():
+                tensors |= {f"{number}/{parameter}/{name}": value for name, value in state.items()}
+        tensors = {name: value.clone(memory_format=torch.contiguous_format) for name, value in tensors.items()}
+        # A kill while writing must leave the last checkpoint whole.
+        partial = self.path.with_suffix(".partial")
+        save_file(tensors, partial, {"progress": json.dumps([step, curve])})
+        partial.replace(self.path)
+
+    def load(self) -> tuple[int, list[dict[str, float]]]:
+        """Restore the weights and optimisers. Returns the steps done and the learning curve so far."""
+        if not self.path.exists():
+            return 0, []
+        weights = {}
+        states = [optimiser.state_dict() for optimiser in self.optimisers]
+        for key, value in load_file(self.path).items():
+            owner, name = key.split("/", 1)
+            if owner == "model":
+                weights[name] = value
+            else:
+                parameter, name = name.split("/")
+                states[int(owner)]["state"].setdefault(int(parameter), {})[name] = value
+        self.model.load_state_dict(weights)
+        for optimiser, state in zip(self.optimisers, states, strict=True):
+            optimiser.load_state_dict(state)
+        with safe_open(self.path, "pt") as file:
+            step, curve = json.loads(file.metadata()["progress"])
+        return step, curve

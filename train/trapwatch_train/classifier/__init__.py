@@ -1,0 +1,1 @@
+"""The crop classifier that runs on the trap."""

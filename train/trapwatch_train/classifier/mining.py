@@ -1,0 +1,54 @@
+"""Takes from frames what their boxes leave out: debris, unnamed insects and bare card."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trapwatch_core.arrays import Boxes, Pixels
+from trapwatch_core.boxes import areas, intersection
+from trapwatch_core.crops import cut_crops
+from trapwatch_core.finding import Network, find_insects
+from trapwatch_core.photos import Photo
+from trapwatch_train.data.frames import Frame
+
+_WEAKEST = 0.03
+_RANDOM_BOXES = 60  # per frame
+
+
+@dataclass
+class Mined:
+    debris: list[Pixels] = field(default_factory=list)
+    # Strong finds with no box. Many are insects that nobody boxed, so all we know is what they are not.
+    unnamed: list[Pixels] = field(default_factory=list)
+    unnamed_on_partly_boxed: list[Pixels] = field(default_factory=list)
+    cards: list[Pixels] = field(default_factory=list)
+
+
+def mine(frames: list[Frame], finder: Network, sure_score: float, full_detail: bool, seed: int) -> Mined:
+    random, mined = np.random.default_rng(seed), Mined()
+    for frame in frames:
+        photo = Photo.open(frame.path)
+        found = find_insects(finder, photo, sure_score, _WEAKEST)
+        found = found[_clear_of(found.boxes, frame.boxes)]
+        sides = random.uniform(24, 110, (_RANDOM_BOXES * (4 if frame.partly_boxed else 1), 1))
+        corners = random.random((len(sides), 2)) * np.maximum((frame.width, frame.height) - sides, 0)
+        anywhere = np.hstack([corners, corners + sides])
+        bare = anywhere[_clear_of(anywhere, np.vstack([frame.boxes, found.boxes[found.scores > 0.1]]))]
+
+        def cut(boxes: Boxes, photo: Photo = photo) -> list[Pixels]:
+            return [crop.copy() for crop in cut_crops(photo, boxes, full_detail)]
+
+        cards = cut(bare)
+        mined.cards += cards
+        mined.debris += cards[::3]
+        if frame.partly_boxed:
+            mined.unnamed_on_partly_boxed += cut(found.boxes)
+        else:
+            mined.debris += cut(found.boxes[found.scores < 0.3 * sure_score])
+            mined.unnamed += cut(found.boxes[found.scores >= 0.3 * sure_score])
+    return mined
+
+
+def _clear_of(boxes: Boxes, others: Boxes) -> Boxes:
+    smaller = np.minimum(areas(boxes)[:, None], areas(others))
+    return np.asarray((intersection(boxes[:, None], others) < 0.1 * smaller).all(axis=1))

@@ -1,0 +1,1 @@
+"""Reads the forms that training data comes in."""

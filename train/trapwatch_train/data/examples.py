@@ -1,0 +1,132 @@
+"""Labelled photos, from class folders, a CSV, or frames with boxes."""
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from trapwatch_core.arrays import Pixels
+from trapwatch_core.crops import cut_crops, whole_photo
+from trapwatch_core.errors import PhotoError, TrapwatchError
+from trapwatch_core.photos import Photo, photos_in
+from trapwatch_core.tables import read_table
+from trapwatch_train.data.frames import read_frames
+from trapwatch_train.data.splits import SPLIT_NAMES, split_of
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Example:
+    path: Path
+    label: str
+    split: str | None = None
+    text: str = ""  # about this photo, and written blind to its label
+    group: str = ""  # examples of one group stay on one side of a split
+    box: tuple[float, ...] | None = None  # None is the whole photo
+
+
+def label_key(label: str) -> str:
+    """Equal for labels that differ only in case or spaces."""
+    return re.sub(r"[\s_]+", "", label).casefold()
+
+
+def read_examples(sources: Sequence[Path], rename: Mapping[str, str] | None = None) -> list[Example]:
+    """Everything usable. What is not, is reported by name and left out."""
+    examples = [example for source in sources for example in _read_source(source)]
+    keys = {label_key(example.label) for example in examples}
+    if strangers := [old for old in rename or {} if label_key(old) not in keys]:
+        raise TrapwatchError(f"cannot rename '{strangers[0]}': the data has no such label")
+    new_names = {label_key(old): new for old, new in (rename or {}).items()}
+    examples = [replace(one, label=new_names.get(label_key(one.label), one.label)) for one in examples]
+    examples = _with_one_spelling([example for example in examples if example.box or _is_readable(example)])
+    counts = Counter(example.label for example in examples if example.split != "test")
+    for label in sorted({example.label for example in examples}):
+        if counts[label] == 0:
+            raise TrapwatchError(f"class '{label}' has test photos only")
+        if counts[label] == 1:
+            log.warning("class '%s' has one photo: it will be learnt poorly, and cannot be checked", label)
+    return examples
+
+
+def read_pictures(examples: Sequence[Example], side: int, full_detail: bool = True) -> list[Pixels]:
+    """Each example's pixels as the trap would cut them for a classifier of this input side."""
+    pictures: dict[int, Pixels] = {}
+    by_photo = defaultdict(list)
+    for index, example in enumerate(examples):
+        by_photo[example.path].append(index)
+    for path, indices in by_photo.items():
+        photo = Photo.open(path)
+        for index in indices:
+            box = examples[index].box
+            cut = cut_crops(photo, np.array(box), full_detail)[0] if box else whole_photo(photo, side)
+            pictures[index] = cut.copy()  # a view would keep the whole frame in memory
+    return [pictures[index] for index in range(len(examples))]
+
+
+def _read_source(source: Path) -> list[Example]:
+    if source.is_file() and source.suffix.lower() != ".json":
+        examples = list(_read_csv(source))
+    elif frames := read_frames(source):
+        examples = [
+            Example(frame.path, label, frame.split, group=str(frame.path), box=tuple(box))
+            for frame in frames
+            for label, box in zip(frame.labels, frame.boxes.tolist(), strict=True)
+        ]
+    elif (source / "labels.csv").is_file():
+        examples = list(_read_csv(source / "labels.csv"))
+    else:
+        examples = list(_read_class_folders(source))
+    if not examples:
+        raise TrapwatchError(f"{source}: expected class folders, a CSV of path,label, or frames with boxes")
+    return examples
+
+
+def _read_csv(file: Path) -> Iterator[Example]:
+    for row in read_table(file, ["path", "label"]):
+        if row["split"] and row["split"].lower() not in SPLIT_NAMES:
+            raise TrapwatchError(f"{row.place}: the split '{row['split']}' is not train, val or test")
+        if not row["label"] or not row.photo.is_file():
+            log.warning("%s: left out: %s", row.place, f"no file {row.photo}" if row["label"] else "no label")
+            continue
+        group = row["group"] or _frame_of(row.photo)
+        yield Example(row.photo, row["label"], SPLIT_NAMES.get(row["split"].lower()), row["text"], group)
+
+
+def _read_class_folders(root: Path) -> Iterator[Example]:
+    for path in photos_in(root):
+        folders = [name for name in path.relative_to(root).parts[:-1] if name.lower() not in SPLIT_NAMES]
+        if folders:
+            yield Example(path, folders[0], split_of(path, root), group=_frame_of(path))
+        else:
+            log.warning("%s: left out: it is in no class folder", path)
+
+
+def _frame_of(crop: Path) -> str:
+    """Crops are commonly named `<frame>_<n>`. A prefix with no digit, as in `IMG_0107`, names no frame."""
+    match = re.fullmatch(r"(.*\d.*)_\d{1,4}", crop.stem)
+    return match[1] if match else ""
+
+
+def _is_readable(example: Example) -> bool:
+    try:
+        whole_photo(Photo.open(example.path), 16)
+    except PhotoError as error:
+        log.warning("%s; left out", error)
+        return False
+    return True
+
+
+def _with_one_spelling(examples: list[Example]) -> list[Example]:
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for example in examples:
+        spellings[label_key(example.label)][example.label] += 1
+    chosen = {key: " ".join(counts.most_common(1)[0][0].split()) for key, counts in spellings.items()}
+    for key, counts in spellings.items():
+        if len(counts) > 1:
+            log.warning("labels %s differ only in case or spaces: all become '%s'", list(counts), chosen[key])
+    return [replace(example, label=chosen[label_key(example.label)]) for example in examples]

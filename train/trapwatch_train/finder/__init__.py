@@ -1,0 +1,1 @@
+"""The finder: boxes around every insect, whatever its species."""

@@ -1,0 +1,132 @@
+"""Cuts augmented training patches from frames."""
+
+from functools import lru_cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+from trapwatch_core.arrays import Array, Boxes, Floats, Pixels
+from trapwatch_core.boxes import areas, centres, intersection
+from trapwatch_core.finding import first_shrink, should_halve
+from trapwatch_core.heatmap import CELL
+from trapwatch_core.photos import Photo
+from trapwatch_train import augment
+from trapwatch_train.augment import Random, log_uniform
+from trapwatch_train.data.frames import Frame
+from trapwatch_train.finder.loss import draw_targets
+from trapwatch_train.loop import Batch
+
+SIDE = 192
+_SMALLEST_VISIBLE = 4.0  # pixels a side
+
+
+class Patches:
+    def __init__(self, sets: list[list[Frame]], crops: list[Pixels], batch_size: int) -> None:
+        """`crops` are loose insects to paste in: more examples of a kind that the frames have few of."""
+        self.frames = [frame for frames in sets for frame in frames]
+        self.crops = crops
+        self.batch_size = batch_size
+        # The square root lets a small set from another camera be heard beside a large one.
+        odds = []
+        for frames in sets:
+            insects = np.array([len(frame.boxes) + 20 for frame in frames])
+            odds.append(np.sqrt(insects) / np.sqrt(insects).sum() * np.sqrt(insects.sum()))
+        self.odds = np.concatenate(odds) / np.concatenate(odds).sum()
+        self.shrinks = [working_shrink(frame) for frame in self.frames]
+
+    def __call__(self, random: Random) -> Batch:
+        chosen = random.choice(len(self.frames), self.batch_size, p=self.odds)
+        patches = [self._patch(random, self.frames[index], self.shrinks[index]) for index in chosen]
+        columns = zip(("pixels", "targets", "known"), zip(*patches, strict=True), strict=True)
+        return {name: torch.from_numpy(np.stack(column)) for name, column in columns}
+
+    def _patch(self, random: Random, frame: Frame, shrink: int) -> tuple[Pixels, Floats, Array]:
+        zoom = log_uniform(random, *[(0.75, 1.35), (0.6, 2.4), (2.0, 5.0)][random.choice(3, p=(0.76, 0.18, 0.06))])
+        stretch = log_uniform(random, 0.88, 1.14)
+        matrix = augment.turn_and_flip(random, random.random() < 0.25) * (stretch, 1 / stretch) * zoom / shrink
+        centre = random.uniform(0, (frame.width, frame.height))
+        if len(frame.boxes) and random.random() < 0.75:
+            # Close-ups favour large insects: a speck blown up five times teaches nothing.
+            odds = areas(frame.boxes).astype(float) if zoom > 2 else np.ones(len(frame.boxes))
+            insect = frame.boxes[random.choice(len(odds), p=odds / odds.sum())]
+            centre = centres(insect) + random.uniform(-0.4, 0.4, 2) * SIDE * shrink / zoom
+
+        detail = max(shrink // 2, 1)
+        source = _pixels(frame.path, detail)
+        pixels = augment.warp(source, matrix * detail, centre / detail, SIDE, cv2.BORDER_CONSTANT)
+        known = np.ones((SIDE // CELL, SIDE // CELL), bool)
+        if frame.partly_boxed:
+            spots = _spots(frame, shrink)
+            step = shrink * CELL
+            known = augment.warp(spots, matrix * shrink, centre / step, SIDE // CELL, cv2.BORDER_CONSTANT) == 0
+        boxes = _visible(_moved(frame.boxes, matrix, centre), known)
+
+        # Another card colour can hide a pale insect, so it is kept from the frames that may hold them.
+        if not frame.partly_boxed and random.random() < (0.5 if zoom > 2 else 0.15):
+            pixels = augment.recolour_card(random, pixels)
+        elif self.crops and random.random() < (0.7 if frame.partly_boxed else 0.12):
+            boxes = self._paste(random, pixels, boxes, zoom)
+        return augment.vary_camera(random, pixels), draw_targets(boxes, SIDE), known
+
+    def _paste(self, random: Random, pixels: Pixels, boxes: Boxes, zoom: float) -> Boxes:
+        for index in random.integers(len(self.crops), size=random.integers(1, 7)):
+            crop = np.rot90(self.crops[index], random.integers(4))
+            scale = zoom * log_uniform(random, 0.22, 0.36)
+            height, width = (min(max(round(side * scale), 7), SIDE // 2) for side in crop.shape[:2])
+            x, y = random.integers(SIDE - width), random.integers(SIDE - height)
+            box = np.array([x, y, x + width, y + height], np.float32)
+            card = pixels[y : y + height, x : x + width]
+            colour = augment.card_colour(crop)
+            is_free = not (intersection(box, boxes) > 0.2 * np.minimum(areas(box), areas(boxes))).any()
+            if is_free and np.abs(card.mean((0, 1)) - colour).max() < 70:
+                small = cv2.resize(np.ascontiguousarray(crop), (width, height), interpolation=cv2.INTER_AREA)
+                card[:] = augment.transplant(small, colour, card)
+                boxes = np.vstack([boxes, box])
+        return boxes
+
+
+def working_shrink(frame: Frame) -> int:
+    """The scale at which the trap would look at this frame."""
+    shrink = first_shrink(frame.width, frame.height)
+    while should_halve(frame.width, frame.height, shrink, frame.boxes):
+        shrink *= 2
+    return shrink
+
+
+@lru_cache(maxsize=400)
+def _pixels(path: Path, shrink: int) -> Pixels:
+    return Photo.open(path).pixels(shrink)
+
+
+@lru_cache(maxsize=400)
+def _spots(frame: Frame, shrink: int) -> Array:
+    """Cells that may hold an unboxed insect: whatever stands out, where the card is like that under the boxes."""
+    picture = Photo.open(frame.path).pixels(shrink)
+    card = cv2.medianBlur(picture, 61)
+    spots = cv2.absdiff(picture, card).max(axis=2) > 18
+    if len(frame.boxes):
+        x, y = (centres(frame.boxes) / shrink).astype(int).T
+        spots &= np.abs(card - np.median(card[y, x], axis=0)).max(axis=2) < 70
+    for x0, y0, x1, y1 in (frame.boxes / shrink).astype(int):
+        spots[y0:y1, x0:x1] = False
+    grown = cv2.dilate(spots.astype(np.uint8) * 255, np.ones((13, 13), np.uint8))
+    return cv2.resize(grown, None, fx=1 / CELL, fy=1 / CELL, interpolation=cv2.INTER_AREA)
+
+
+def _moved(boxes: Boxes, matrix: Floats, centre: Floats) -> Boxes:
+    """Boxes in the patch. Each turns as the ellipse inside it does, since its corners are empty."""
+    middles = (centres(boxes) - centre) @ matrix.T + SIDE / 2
+    halves = np.sqrt(((boxes[:, 2:] - boxes[:, :2]) / 2) ** 2 @ (matrix**2).T)
+    return np.hstack([middles - halves, middles + halves])
+
+
+def _visible(boxes: Boxes, known: Array) -> Boxes:
+    """The boxes to learn, clipped. Insects mostly cut off or too small to see are struck from `known`."""
+    clipped = boxes.clip(0, SIDE)
+    shown = areas(clipped)
+    clear = (shown > 0.5 * areas(boxes)) & (shown >= _SMALLEST_VISIBLE**2)
+    for x0, y0, x1, y1 in (clipped[~clear & (shown > 0)] / CELL).astype(int):
+        known[y0 : y1 + 1, x0 : x1 + 1] = False
+    return clipped[clear]

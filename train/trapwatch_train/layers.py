@@ -1,0 +1,47 @@
+"""Building blocks of the trap's networks.
+
+They are plain convolutions with ReLU on purpose. Those fill the INT8 vector units of a CPU, where
+depthwise layers and gates wait on memory, and every activation is positive, so it quantises well.
+"""
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False),
+        nn.BatchNorm2d(outputs, momentum=0.03),
+        nn.ReLU(inplace=True),
+    )
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int, depth: int = 2) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(*(convolution(width, width) for _ in range(depth)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features.add(self.branch(features))
+
+
+class Stem(nn.Module):
+    """Takes uint8 RGB (batch, height, width, 3), and describes each square patch of it."""
+
+    def __init__(self, patch: int, outputs: int) -> None:
+        super().__init__()
+        self.patch = patch
+        self.conv = nn.Conv2d(3 * patch, outputs, (patch, 1), (patch, 1), bias=False)
+        self.norm = nn.BatchNorm2d(outputs, momentum=0.03)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        # Reading a patch's row as channels moves no memory, and spares the CPU a 3-channel convolution.
+        rows = pixels.float().reshape(pixels.shape[0], pixels.shape[1], -1, 3 * self.patch).permute(0, 3, 1, 2)
+        if self.training:
+            return functional.relu(self.norm(self.conv(rows / 64 - 2)))
+        # The same sum with the scaling folded in, so an exported graph reads the pixels as they are.
+        norm, weight = self.norm, self.conv.weight
+        assert norm.running_mean is not None and norm.running_var is not None
+        gain = norm.weight / (norm.running_var + norm.eps).sqrt()
+        bias = norm.bias - gain * (norm.running_mean + 2 * weight.sum((1, 2, 3)))
+        return functional.relu(functional.conv2d(rows, weight * gain.view(-1, 1, 1, 1) / 64, bias, self.conv.stride))

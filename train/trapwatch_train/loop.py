@@ -1,0 +1,138 @@
+"""The one training loop: seeded, resumable after a kill, in mixed precision, on one process or many."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, distributed, nn
+from torch.utils.data import DataLoader, Dataset
+from tqdm import tqdm
+
+from trapwatch_core.errors import TrapwatchError
+from trapwatch_train.checkpoint import Checkpoint
+
+log = logging.getLogger(__name__)
+
+Batch = dict[str, Tensor]
+SECONDS_BETWEEN_CHECKPOINTS = 30.0
+_REPORTS = 20  # points on the learning curve
+
+
+@dataclass
+class Training:
+    """What to train. `objective(batch)` returns the loss, and owns every weight that must be saved."""
+
+    objective: nn.Module
+    optimisers: list[torch.optim.Optimizer]
+    make_batch: Callable[[np.random.Generator], Batch]
+    steps: int
+    seed: int
+    name: str = "training"
+    validate: Callable[[], dict[str, float]] = dict
+    after_step: Callable[[float], None] = lambda progress: None
+    rate: Callable[[float], float] = field(default=lambda progress: min(1.0, (1 - progress) / 0.7))
+
+
+def device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+    return torch.device("cpu")
+
+
+def is_leader() -> bool:
+    """Under torchrun, only one process writes files and shows progress."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def _half_type() -> torch.dtype | None:
+    if torch.cuda.is_available():
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    # Without these instructions bfloat16 is emulated, and slower than float32.
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+
+
+def mixed_precision() -> AbstractContextManager[object]:
+    return torch.autocast(device().type, _half_type(), enabled=_half_type() is not None)
+
+
+def fit(training: Training, run: Path) -> list[dict[str, float]]:
+    """Train to the last step, going on from the checkpoint in `run` if any. Returns the learning curve."""
+    objective = training.objective.to(device())
+    scaler = torch.amp.GradScaler(device().type, enabled=_half_type() == torch.float16)
+    groups = [(group, group["lr"]) for optimiser in training.optimisers for group in optimiser.param_groups]
+    checkpoint = Checkpoint(run / f"{training.name}.checkpoint", objective, training.optimisers)
+    done, curve = checkpoint.load()
+    if done:
+        log.info("Resuming %s at step %d of %d", training.name, done, training.steps)
+    warm_up = max(1, min(200, training.steps // 20))
+    losses, saved_at = [], time.monotonic()
+
+    with _processes(objective) as (shared_objective, rank):
+        batches = DataLoader(
+            _Batches(training, rank),
+            batch_size=None,
+            sampler=range(done, training.steps),
+            num_workers=min(8, torch.get_num_threads()) if device().type == "cuda" else 0,
+        )
+        bar = tqdm(
+            batches, training.name, training.steps, initial=done, disable=not is_leader(), mininterval=2
+        )
+        for step, batch in enumerate(bar, done + 1):
+            torch.manual_seed(hash((training.seed, step, rank)))
+            for group, peak_rate in groups:
+                group["lr"] = peak_rate * min(step / warm_up, 1) * training.rate((step - 1) / training.steps)
+            objective.train()
+            with mixed_precision():
+                loss = shared_objective({key: value.to(device()) for key, value in batch.items()})
+            losses.append(loss.item())
+            if not np.isfinite(losses[-1]):
+                raise TrapwatchError(f"{training.name} diverged at step {step}: lower the learning rate")
+            objective.zero_grad()
+            torch.autograd.backward(scaler.scale(loss))
+            for optimiser in training.optimisers:
+                scaler.step(optimiser)
+            scaler.update()
+            training.after_step(step / training.steps)
+
+            is_last = step == training.steps
+            if is_last or step % max(training.steps // _REPORTS, 10) == 0:
+                objective.eval()
+                with torch.no_grad():
+                    figures = {"loss": float(np.mean(losses)), **training.validate()}
+                curve.append({"step": step, **figures})
+                bar.set_postfix(figures, refresh=False)
+                losses.clear()
+            if is_leader() and (is_last or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS):
+                checkpoint.save(step, curve)
+                saved_at = time.monotonic()
+    objective.eval()
+    return curve
+
+
+class _Batches(Dataset[Batch]):
+    """A batch depends on the seed, step and process alone, so a resumed run sees the same ones."""
+
+    def __init__(self, training: Training, rank: int) -> None:
+        self.make_batch, self.seed, self.rank = training.make_batch, training.seed, rank
+
+    def __getitem__(self, step: int) -> Batch:
+        return self.make_batch(np.random.default_rng((self.seed, step, self.rank)))
+
+
+@contextmanager
+def _processes(objective: nn.Module) -> Iterator[tuple[nn.Module, int]]:
+    if not distributed.is_torchelastic_launched():
+        yield objective, 0
+        return
+    if device().type == "cuda":
+        torch.cuda.set_device(device())
+    if not distributed.is_initialized():
+        distributed.init_process_group()
+    yield nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True), distributed.get_rank()
+    distributed.barrier()
