@@ -11,7 +11,7 @@ from trapwatch_edge.marks import Marks, update
 from trapwatch_edge.registration import Pattern, register, standing_still
 
 # Candidates down to this share of the threshold are followed, but not counted.
-FAINT_SHARE = 0.5
+FAINT_SHARE = 0.4
 # How sure a registration must be; see Fit.proof.
 _PROOF_OF_SAME_LINER = 2.0
 _PROOF_OF_SHAKE = 1.3  # on a nearly empty liner, which is kept either way

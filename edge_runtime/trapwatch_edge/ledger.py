@@ -7,13 +7,11 @@ from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-import numpy as np
-
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.messages import Alert, Catch
 from trapwatch_edge.counting import KnownLiner
 from trapwatch_edge.database import open_database
-from trapwatch_edge.marks import Marks
+from trapwatch_edge.marks import MARK_COLUMNS, Marks
 from trapwatch_edge.outbox import Outbox
 from trapwatch_edge.sources import Frame
 
@@ -70,7 +68,7 @@ class Ledger:
 
     def add_frame(self, frame: Frame, liner: KnownLiner) -> None:
         """Record a frame, and the liner as it now is."""
-        run, marks = self._database.execute, liner.marks
+        run = self._database.execute
         frame_id = run(
             "INSERT INTO frames (digest, time, liner) VALUES (?, ?, ?)",
             (frame.digest, _ticks(frame.time), liner.number),
@@ -80,9 +78,9 @@ class Ledger:
             (frame_id, liner.frame_size, liner.number),
         )
         run("DELETE FROM marks WHERE liner = ?", (liner.number,))
-        rows = np.column_stack([marks.boxes, marks.named, marks.surplus, marks.missed]).tolist()
         self._database.executemany(
-            "INSERT INTO marks VALUES (?, ?, ?, ?, ?, ?, ?, ?)", ((liner.number, *row) for row in rows)
+            f"INSERT INTO marks (liner, {', '.join(MARK_COLUMNS)}) VALUES (?{', ?' * len(MARK_COLUMNS)})",
+            ((liner.number, *row) for row in liner.marks.table().tolist()),
         )
 
     def last_frame(self) -> tuple[datetime, str | None] | None:
@@ -116,11 +114,10 @@ class Ledger:
     def recent_liners(self) -> Iterator[KnownLiner]:
         """The current liner, then those before it. Marks are read only when their liner is reached."""
         liners = "SELECT number, frame_size FROM liners ORDER BY last_frame DESC LIMIT ?"
-        marks = "SELECT x0, y0, x1, y1, named, surplus, missed FROM marks WHERE liner = ? ORDER BY rowid"
+        marks = f"SELECT {', '.join(MARK_COLUMNS)} FROM marks WHERE liner = ? ORDER BY rowid"
         for number, frame_size in self._database.execute(liners, (_LINERS_REMEMBERED,)).fetchall():
-            rows = np.array(self._database.execute(marks, (number,)).fetchall(), float).reshape(-1, 7)
-            named, surplus, missed = rows[:, 4:].T
-            yield KnownLiner(number, frame_size, Marks(rows[:, :4], named > 0, surplus, missed.astype(int)))
+            rows = self._database.execute(marks, (number,)).fetchall()
+            yield KnownLiner(number, frame_size, Marks.from_table(rows))
 
     # Catches
 

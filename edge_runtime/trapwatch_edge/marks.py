@@ -1,8 +1,10 @@
 """What is known to be on a liner, and which of a frame's detections are new to it."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from trapwatch_core.arrays import Array, Boxes, Floats
 from trapwatch_core.boxes import Found, areas, intersection, sizes
@@ -10,11 +12,16 @@ from trapwatch_edge.motion import Motion
 from trapwatch_edge.pairing import pair_up
 
 # Something that scores near the threshold crosses it sooner or later by noise alone, and the count would
-# creep up. So a faint mark must beat the threshold by _SLACK until its surplus adds up to _ENOUGH.
-_SLACK = 0.05
+# creep up. So a faint mark is counted only when it beats the threshold by _SLACK until its surplus adds up
+# to _ENOUGH, or when the whole frame is clearer than before.
+_SLACK = 0.1
 _ENOUGH = 0.15
+_CLEARER, _MURKIER = 0.03, -0.08  # the typical change in score, beyond noise
+_SCORE_NOISE = 0.1
 _FORGET_FAINT_AFTER = 30  # frames without it
 _FOLLOW = 0.3  # how far a mark goes toward its detection, so that one odd box does not drag it away
+
+MARK_COLUMNS = ("x0", "y0", "x1", "y1", "named", "score", "surplus", "missed")
 
 
 @dataclass(frozen=True)
@@ -23,67 +30,97 @@ class Marks:
 
     boxes: Boxes
     named: Array  # True: counted, or dismissed as debris. False: so far too faint to be either
+    scores: Floats  # when first found, or in the last frame that was clearer than those before
     surplus: Floats
     missed: Array  # frames since it was last found
 
     @classmethod
-    def fresh(cls, boxes: Boxes, named: Array) -> "Marks":
-        return cls(boxes.astype(float), named, np.zeros(len(boxes)), np.zeros(len(boxes), int))
+    def from_table(cls, rows: ArrayLike) -> "Marks":
+        """From one row of MARK_COLUMNS for each mark."""
+        table = np.array(rows, float).reshape(-1, len(MARK_COLUMNS))
+        named, scores, surplus, missed = table[:, 4:].T
+        return cls(table[:, :4], named > 0, scores, surplus, missed)
 
     @classmethod
     def none(cls) -> "Marks":
-        return cls.fresh(np.zeros((0, 4)), np.zeros(0, bool))
+        return cls.from_table([])
 
-    def __len__(self) -> int:
-        return len(self.boxes)
+    def table(self) -> Floats:
+        return np.column_stack([self.boxes, self.named, self.scores, self.surplus, self.missed])
 
     def __getitem__(self, index: Array) -> "Marks":
-        return Marks(self.boxes[index], self.named[index], self.surplus[index], self.missed[index])
+        return Marks.from_table(self.table()[index])
 
     def __add__(self, other: "Marks") -> "Marks":
-        return Marks(
-            np.concatenate([self.boxes, other.boxes]),
-            np.concatenate([self.named, other.named]),
-            np.concatenate([self.surplus, other.surplus]),
-            np.concatenate([self.missed, other.missed]),
-        )
+        return Marks.from_table(np.vstack([self.table(), other.table()]))
 
     def moved(self, motion: Motion) -> "Marks":
-        return Marks(motion.move_boxes(self.boxes), self.named, self.surplus, self.missed)
+        return replace(self, boxes=motion.move_boxes(self.boxes))
 
 
 def update(marks: Marks, found: Found, min_score: float) -> tuple[Marks, Boxes]:
     """The marks after this frame, and the boxes to name. `marks` must be registered to the frame."""
-    strong = found.scores >= min_score
-    pairing = _Pairing(marks.boxes, found.boxes)
-    # Named marks choose first: one left without a partner is an insect about to be counted again.
-    pairing.pair(marks.named, strong, reach=0.6, size_ratio=2.5)
-    pairing.pair(marks.named, ~strong, reach=0.6, size_ratio=2.5)
-    pairing.absorb_regrouped(marks.named)
-    pairing.pair(~marks.named, strong, reach=0.6, size_ratio=2.5)
-    pairing.pair(~marks.named, ~strong, reach=0.6, size_ratio=2.5)
-    # One gone and its like right beside the spot: it has struggled or slid in the glue.
-    slid = pairing.pair(marks.named & (marks.missed <= 2), strong, reach=2.0, size_ratio=1.5)
-
+    pairing, slid = _pair(marks, found, found.scores >= min_score)
     paired = pairing.partner >= 0
-    partners = found[pairing.partner[paired]]
-    boxes, surplus = marks.boxes.copy(), np.zeros(len(marks))
-    boxes[paired] += _FOLLOW * (partners.boxes - boxes[paired])
-    boxes[slid] = found.boxes[pairing.partner[slid]]
-    surplus[paired] = np.maximum(0, marks.surplus[paired] + partners.scores - min_score - _SLACK)
-    proven = ~marks.named & (surplus >= _ENOUGH)
-    boxes[proven] = found.boxes[pairing.partner[proven]]
-    named = marks.named | proven
-    known = Marks(boxes, named, np.where(named, 0, surplus), np.where(paired, 0, marks.missed + 1))
+    boxes, scores = marks.boxes.copy(), np.zeros(len(paired))  # as each mark is found in this frame
+    boxes[paired] = found.boxes[pairing.partner[paired]]
+    scores[paired] = found.scores[pairing.partner[paired]]
 
-    # A box inside a counted insect's box may be only its wing, so it has to prove itself as faint ones do.
-    unpaired = found.boxes[pairing.free]
+    clarity = _typical((scores - marks.scores)[paired])
+    is_clearer = clarity > _CLEARER
+    surplus = np.where(marks.named, 0, np.maximum(0, marks.surplus + scores - min_score - _SLACK))
+    proven = ~marks.named & (scores >= min_score) & ((surplus >= _ENOUGH) | is_clearer)
+    follow = np.where(proven | slid, 1, _FOLLOW)[:, None]
+    known = Marks(
+        boxes=marks.boxes + follow * (boxes - marks.boxes),
+        named=marks.named | proven,
+        scores=np.maximum(marks.scores, scores) if is_clearer else marks.scores,
+        surplus=surplus,
+        missed=np.where(paired, 0, marks.missed + 1),
+    )
+
+    # Second boxes on counted insects start as faint marks, however well they score.
+    fresh = found[pairing.free]
     counted = marks.boxes[marks.named]
-    is_part = np.array([_share_inside(box, counted).max(initial=0) > 0.7 for box in unpaired], bool)
-    arrived = strong[pairing.free] & ~is_part
+    is_repeat = np.array([_may_repeat(box, counted) for box in fresh.boxes], bool)
+    likely = (fresh.scores >= min_score) & ~is_repeat
+    # In a murky frame the finder makes things up, so even a likely one must show again in the next.
+    arrived = likely & (clarity > _MURKIER)
+    head_start = np.where(likely, _ENOUGH + _SLACK, 0)
+    added = Marks(fresh.boxes, arrived, fresh.scores, head_start, np.zeros(len(fresh)))
 
     remembered = known[known.named | (known.missed <= _FORGET_FAINT_AFTER)]
-    return remembered + Marks.fresh(unpaired, arrived), np.concatenate([boxes[proven], unpaired[arrived]])
+    return remembered + added, np.concatenate([boxes[proven], fresh.boxes[arrived]])
+
+
+def _pair(marks: Marks, found: Found, strong: Array) -> tuple["_Pairing", Array]:
+    """Also returns which marks have slid."""
+    pairing = _Pairing(marks.boxes, found.boxes)
+    # Named marks choose first: one left without a partner is an insect about to be counted again.
+    pairing.pair(marks.named, strong)
+    pairing.pair(marks.named, ~strong)
+    pairing.absorb_regrouped(marks.named)
+    pairing.pair(~marks.named, strong)
+    pairing.pair(~marks.named, ~strong)
+    # One gone and its like right beside the spot: it has struggled or slid in the glue.
+    missing = pairing.partner < 0
+    pairing.pair(marks.named & (marks.missed <= 2), strong, reach=2.0, size_ratio=1.5)
+    return pairing, missing & (pairing.partner >= 0)
+
+
+def _typical(changes: Floats) -> float:
+    """The median, less what noise can do to so few."""
+    if not len(changes):
+        return 0.0
+    median, noise = float(np.median(changes)), _SCORE_NOISE / math.sqrt(len(changes))
+    return math.copysign(max(abs(median) - noise, 0), median)
+
+
+def _may_repeat(box: Boxes, counted: Boxes) -> bool:
+    """Whether this may be just the wing of a counted insect, or a looser box around one."""
+    share = _share_inside(box, counted)
+    encloses = intersection(box, counted) > 0.9 * areas(counted)
+    return bool(((share > 0.7) | (encloses & (share > 0.25))).any())
 
 
 def _share_inside(box: Boxes, others: Boxes) -> Floats:
@@ -99,15 +136,13 @@ class _Pairing:
         self.partner = np.full(len(marks), -1)  # of each mark
         self.free = np.ones(len(detections), bool)  # of each detection
 
-    def pair(self, marks: Array, detections: Array, reach: float, size_ratio: float) -> Array:
-        """Pair what is left of these, up to `reach` body sizes apart. Returns the marks that were paired."""
+    def pair(self, marks: Array, detections: Array, reach: float = 0.6, size_ratio: float = 2.5) -> None:
+        """Pair what is left of these, up to `reach` body sizes apart."""
         left, right = np.flatnonzero(marks & (self.partner < 0)), np.flatnonzero(detections & self.free)
         boxes = self._marks[left]
         i, j = pair_up(boxes, self._detections[right], reach * sizes(boxes), size_ratio)
         self.partner[left[i]] = right[j]
         self.free[right[j]] = False
-        paired: Array = left[i]
-        return paired
 
     def absorb_regrouped(self, marks: Array) -> None:
         """Drop boxes that lie where missing marks were: neighbours boxed as one, or one boxed in part."""

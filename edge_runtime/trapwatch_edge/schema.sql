@@ -28,6 +28,7 @@ CREATE TABLE marks (
     x1 REAL NOT NULL,
     y1 REAL NOT NULL,
     named INTEGER NOT NULL,
+    score REAL NOT NULL,
     surplus REAL NOT NULL,
     missed INTEGER NOT NULL
 );

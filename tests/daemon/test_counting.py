@@ -120,11 +120,23 @@ def test_scores_that_flicker_around_the_threshold_do_not_creep_into_the_count(tr
     assert trap.total == (shots[0].scores >= 0.4).sum() < 40
 
 
-@pytest.mark.parametrize("later_scores", [[0.8], [0.5] * 4])
+@pytest.mark.parametrize("later_scores", [[0.8], [0.55] * 4])
 def test_a_faint_insect_is_counted_once_it_is_clear(trap, later_scores):
     card = scatter(5)
     trap.run(*(Shot(card, [0.8] * 4 + [score]) for score in [0.3, *later_scores]))
     assert trap.total == 5
+
+
+def test_what_a_poor_first_frame_left_faint_is_counted_in_the_first_good_one(trap):
+    card = scatter(30)
+    trap.run(Shot(card, [0.45] * 5 + [0.25] * 25), Shot(card, [0.7] * 5 + [0.45] * 25))
+    assert trap.total == 30
+
+
+def test_what_a_murky_frame_shows_is_counted_only_if_it_stays(trap):
+    card = scatter(36)
+    trap.run(card[:30], Shot(card, [0.3] * 30 + [0.5] * 6), Shot(card[:31], [0.8] * 30 + [0.45]))
+    assert trap.total == 31
 
 
 def test_an_insect_that_lands_against_another_is_counted(trap):
@@ -142,6 +154,12 @@ def test_neighbours_boxed_now_apart_and_now_as_one(trap):
 def test_a_large_insect_boxed_in_parts(trap):
     card, whole, wing = list(scatter(5)), [0, 0, 90, 90], [5, 5, 30, 30]
     trap.run([*card, whole], [*card, whole, wing], [*card, wing], [*card, wing], [*card, whole])
+    assert trap.total == 6
+
+
+def test_a_second_looser_box_around_a_counted_insect(trap):
+    card = [*scatter(5), [20, 20, 70, 70]]
+    trap.run(card, [*card, [5, 5, 85, 85]], card)
     assert trap.total == 6
 
 
