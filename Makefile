@@ -42,3 +42,12 @@ starter: .venv/workstation.installed
 		--backbone plain --out runs/starter-classifier
 	$(BIN)/trapwatch export runs/starter-finder runs/starter-classifier \
 		--out core/trapwatch_core/starter.trapmodel
+
+# The peer is AGPL, so it gets an environment of its own.
+.venv-peer/installed:
+	$(PYTHON) -m venv .venv-peer
+	.venv-peer/bin/pip install --quiet ultralytics openvino nncf onnx onnxruntime onnxslim
+	touch $@
+
+benchmark: .venv/demo.installed .venv-peer/installed
+	$(BIN)/python benchmarks/speed.py

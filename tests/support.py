@@ -1,5 +1,6 @@
 """What tests in several folders share."""
 
+import json
 import os
 import subprocess
 import sys
@@ -22,3 +23,18 @@ def trapwatch(*arguments, timeout=120, **options):
     result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert "Traceback" not in result.stderr, result.stderr
     return result
+
+
+def assert_builds_in_tensorrt(rtx, bundle):
+    """Every graph of a bundle, through the product's own builder."""
+    from trapwatch_edge.backends.engines import build_engine
+    from trapwatch_edge.recogniser import FINDER_SHAPES, classifier_shapes
+
+    finder, classifier = bundle.manifest.finder, bundle.manifest.classifier
+    for part, shapes in ((finder, FINDER_SHAPES), (classifier, classifier_shapes(classifier))):
+        for name in part.graphs.values():
+            assert len(build_engine(rtx, rtx.Logger(rtx.Logger.ERROR), bundle.files[name], shapes)) > 1000
+
+
+def json_lines(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]

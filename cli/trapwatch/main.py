@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
@@ -39,6 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parse(sys.argv[1:] if argv is None else argv)
     from trapwatch_core.errors import TrapwatchError
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name in another script must not stop a batch
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     for package in ("trapwatch", "trapwatch_edge", "trapwatch_export", "trapwatch_train"):
         logging.getLogger(package).setLevel(logging.INFO)

@@ -68,7 +68,9 @@ def _find_at(network: Network, photo: Photo, shrink: int, min_score: float) -> F
             peaks = read_peaks(network(_padded(pixels[top:bottom, left:right])[None])[0], min_score)
             peaks = Found(peaks.boxes + np.array([left, top, left, top], np.float32), peaks.scores)
             middles = centres(peaks.boxes)
-            parts.append(peaks[((middles >= (own_left, own_top)) & (middles < (own_right, own_bottom))).all(1)])
+            parts.append(
+                peaks[((middles >= (own_left, own_top)) & (middles < (own_right, own_bottom))).all(1)]
+            )
     found = Found.join(parts)
     limits = np.array([photo.width, photo.height] * 2, np.float32)
     found = Found(np.clip(found.boxes * shrink, 0, limits), found.scores)

@@ -25,5 +25,7 @@ def annotate(photo: Photo, insects: Sequence[Insect], roles: Mapping[str, str]) 
             draw.text(corner, insect.label, _COLOURS[role], font, stroke_width=unit, stroke_fill="white")
     for line, (label, count) in enumerate(Counter(insect.label for insect in insects).most_common()):
         corner = (6 * unit, (6 + 14 * line) * unit)
-        draw.text(corner, f"{count} {label}", _COLOURS[roles[label]], font, stroke_width=unit, stroke_fill="white")
+        draw.text(
+            corner, f"{count} {label}", _COLOURS[roles[label]], font, stroke_width=unit, stroke_fill="white"
+        )
     return image

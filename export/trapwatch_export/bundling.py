@@ -24,9 +24,14 @@ def export_bundle(sources: Sequence[Path], out: Path, base: Path | None = None) 
     parts: dict[str, tuple[Part, dict[str, bytes]]] = {}
     if len(sources) < 2:
         donor = Bundle.open(base)
-        parts = {"finder": (donor.manifest.finder, donor.files), "classifier": (donor.manifest.classifier, donor.files)}
+        parts = {
+            "finder": (donor.manifest.finder, donor.files),
+            "classifier": (donor.manifest.classifier, donor.files),
+        }
     for run, kind in zip(sources, kinds, strict=True):
         role, export = _EXPORTERS[kind]
         parts[role] = export(run)
     manifest = Manifest.model_validate({"name": out.stem} | {role: part for role, (part, _) in parts.items()})
-    Bundle(manifest, {name: files[name] for part, files in parts.values() for name in part.file_names()}).save(out)
+    Bundle(
+        manifest, {name: files[name] for part, files in parts.values() for name in part.file_names()}
+    ).save(out)

@@ -45,7 +45,9 @@ def export_finder(run: Path) -> tuple[FinderPart, Files]:
 
     graph = to_onnx(network, {"pixels": np.zeros((1, 256, 320, 3), np.uint8)}, {"pixels": {1: FREE, 2: FREE}})
     metric = "held_back_ap50" if data.held_back else None
-    checked = check_precisions("finder", graph, lambda inputs: source(inputs["pixels"]), try_out, calibration(), metric)
+    checked = check_precisions(
+        "finder", graph, lambda inputs: source(inputs["pixels"]), try_out, calibration(), metric
+    )
     names, files = name_files("finder", checked)
     part = FinderPart(
         graphs=names,
@@ -80,11 +82,15 @@ def export_classifier(run: Path) -> tuple[ClassifierPart, Files]:
     expected = classifier.predict(network, squares).argmax(axis=1)
 
     def try_out(runner: Runner) -> Trial:
-        scores = np.concatenate([runner({"pixels": squares[at : at + 32]}) for at in range(0, len(squares), 32)])
+        scores = np.concatenate(
+            [runner({"pixels": squares[at : at + 32]}) for at in range(0, len(squares), 32)]
+        )
         return Trial(classifier.mean_recall(scores, truth), float((scores.argmax(axis=1) == expected).mean()))
 
     def calibration() -> Iterator[dict[str, Array]]:
-        _, classes, counts = np.unique([e.label for e in training.examples], return_inverse=True, return_counts=True)
+        _, classes, counts = np.unique(
+            [e.label for e in training.examples], return_inverse=True, return_counts=True
+        )
         odds = 1 / counts[classes] / len(counts)
         for batch in np.random.default_rng(0).choice(len(odds), (16, 32), p=odds):
             yield {"pixels": to_squares([training.pictures[index] for index in batch], result.side)}
@@ -95,7 +101,12 @@ def export_classifier(run: Path) -> tuple[ClassifierPart, Files]:
     # timm's networks have signed activations: in INT8 they lose accuracy, and TensorRT refuses them.
     samples = calibration() if settings.backbone == PLAIN else None
     checked = check_precisions(
-        "classifier", graph, lambda inputs: classifier.predict(network, inputs["pixels"]), try_out, samples, metric
+        "classifier",
+        graph,
+        lambda inputs: classifier.predict(network, inputs["pixels"]),
+        try_out,
+        samples,
+        metric,
     )
     names, files = name_files("classifier", checked)
     part = ClassifierPart(

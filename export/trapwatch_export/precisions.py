@@ -62,11 +62,20 @@ def check_precisions(
         holds = trial.accuracy >= trials["float32"].accuracy - MAX_LOSS and trial.agreement >= MIN_AGREEMENT
         accuracy = f"{metric} {trial.accuracy:.3f}, " if metric else ""
         verdict = "kept" if holds or precision == "float32" else "left out"
-        log.info("%s %s: %sagrees with torch on %.1f%%: %s", name, precision, accuracy, 100 * trial.agreement, verdict)
+        log.info(
+            "%s %s: %sagrees with torch on %.1f%%: %s",
+            name,
+            precision,
+            accuracy,
+            100 * trial.agreement,
+            verdict,
+        )
         if verdict == "kept":
             trials[precision] = trial
         else:
             del graphs[precision]
     if not metric:
         log.info("%s: nothing was held back, so its accuracy is not known", name)
-    return Checked(graphs, {f"{metric}_{key}": round(trial.accuracy, 4) for key, trial in trials.items() if metric})
+    return Checked(
+        graphs, {f"{metric}_{key}": round(trial.accuracy, 4) for key, trial in trials.items() if metric}
+    )

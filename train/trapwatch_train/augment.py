@@ -19,7 +19,9 @@ def turn_and_flip(random: Random, any_angle: bool) -> Floats:
     return turn * (1, 1 if random.random() < 0.5 else -1)
 
 
-def warp(pixels: Array, matrix: Floats, centre: Floats, side: int, border: int, fill: Array | None = None) -> Array:
+def warp(
+    pixels: Array, matrix: Floats, centre: Floats, side: int, border: int, fill: Array | None = None
+) -> Array:
     """A square whose middle shows `centre` of the picture, with `matrix` applied around it."""
     # OpenCV counts from the middle of the first pixel; boxes count from its corner.
     shift = (side - 1) / 2 - matrix @ (centre - 0.5)
@@ -34,7 +36,9 @@ def vary_camera(random: Random, pixels: Array) -> Pixels:
     mix *= log_uniform(random, 0.65, 1.25) * random.uniform(0.92, 1.08, (3, 1))
     haze = random.uniform(-0.08, 0.2) if random.random() < 0.5 else 0.0
     pixels = cv2.transform(pixels, np.c_[mix * (1 - haze), np.full(3, 150 * haze)])
-    pixels = cv2.LUT(pixels, (255 * np.linspace(0, 1, 256) ** log_uniform(random, 0.75, 1.3)).astype(np.uint8))
+    pixels = cv2.LUT(
+        pixels, (255 * np.linspace(0, 1, 256) ** log_uniform(random, 0.75, 1.3)).astype(np.uint8)
+    )
     if random.random() < 0.15:
         pixels = cv2.GaussianBlur(pixels, (0, 0), random.uniform(0.4, 1.0))
     if random.random() < 0.1:

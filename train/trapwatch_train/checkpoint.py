@@ -17,11 +17,17 @@ class Checkpoint:
     optimisers: list[torch.optim.Optimizer]
 
     def save(self, step: int, curve: list[dict[str, float]]) -> None:
-        tensors = {f"model/{name}": value for name, value in self.model.state_dict().items()}
+        # Frozen weights, often most of them, come back with the model itself.
+        frozen = {name for name, weight in self.model.named_parameters() if not weight.requires_grad}
+        tensors = {
+            f"model/{name}": value for name, value in self.model.state_dict().items() if name not in frozen
+        }
         for number, optimiser in enumerate(self.optimisers):
             for parameter, state in optimiser.state_dict()["state"].items():
                 tensors |= {f"{number}/{parameter}/{name}": value for name, value in state.items()}
-        tensors = {name: value.clone(memory_format=torch.contiguous_format) for name, value in tensors.items()}
+        tensors = {
+            name: value.clone(memory_format=torch.contiguous_format) for name, value in tensors.items()
+        }
         # A kill while writing must leave the last checkpoint whole.
         partial = self.path.with_suffix(".partial")
         save_file(tensors, partial, {"progress": json.dumps([step, curve])})
@@ -31,7 +37,9 @@ class Checkpoint:
         """Restore the weights and optimisers. Returns the steps done and the learning curve so far."""
         if not self.path.exists():
             return 0, []
-        weights = {}
+        weights = {
+            name: weight.data for name, weight in self.model.named_parameters() if not weight.requires_grad
+        }
         states = [optimiser.state_dict() for optimiser in self.optimisers]
         for key, value in load_file(self.path).items():
             owner, name = key.split("/", 1)

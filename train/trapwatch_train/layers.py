@@ -36,7 +36,9 @@ class Stem(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         # Reading a patch's row as channels moves no memory, and spares the CPU a 3-channel convolution.
-        rows = pixels.float().reshape(pixels.shape[0], pixels.shape[1], -1, 3 * self.patch).permute(0, 3, 1, 2)
+        rows = (
+            pixels.float().reshape(pixels.shape[0], pixels.shape[1], -1, 3 * self.patch).permute(0, 3, 1, 2)
+        )
         if self.training:
             return functional.relu(self.norm(self.conv(rows / 64 - 2)))
         # The same sum with the scaling folded in, so an exported graph reads the pixels as they are.
@@ -44,4 +46,6 @@ class Stem(nn.Module):
         assert norm.running_mean is not None and norm.running_var is not None
         gain = norm.weight / (norm.running_var + norm.eps).sqrt()
         bias = norm.bias - gain * (norm.running_mean + 2 * weight.sum((1, 2, 3)))
-        return functional.relu(functional.conv2d(rows, weight * gain.view(-1, 1, 1, 1) / 64, bias, self.conv.stride))
+        return functional.relu(
+            functional.conv2d(rows, weight * gain.view(-1, 1, 1, 1) / 64, bias, self.conv.stride)
+        )

@@ -1,6 +1,7 @@
 """The one training loop: seeded, resumable after a kill, in mixed precision, on one process or many."""
 
 import logging
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -39,6 +40,10 @@ class Training:
     rate: Callable[[float], float] = field(default=lambda progress: min(1.0, (1 - progress) / 0.7))
 
 
+def cosine(progress: float) -> float:
+    return (1 + math.cos(math.pi * progress)) / 2
+
+
 def device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
@@ -65,9 +70,10 @@ def fit(training: Training, run: Path) -> list[dict[str, float]]:
     """Train to the last step, going on from the checkpoint in `run` if any. Returns the learning curve."""
     objective = training.objective.to(device())
     scaler = torch.amp.GradScaler(device().type, enabled=_half_type() == torch.float16)
-    groups = [(group, group["lr"]) for optimiser in training.optimisers for group in optimiser.param_groups]
+    peak_rates = [group["lr"] for optimiser in training.optimisers for group in optimiser.param_groups]
     checkpoint = Checkpoint(run / f"{training.name}.checkpoint", objective, training.optimisers)
     done, curve = checkpoint.load()
+    groups = [group for optimiser in training.optimisers for group in optimiser.param_groups]
     if done:
         log.info("Resuming %s at step %d of %d", training.name, done, training.steps)
     warm_up = max(1, min(200, training.steps // 20))
@@ -85,7 +91,7 @@ def fit(training: Training, run: Path) -> list[dict[str, float]]:
         )
         for step, batch in enumerate(bar, done + 1):
             torch.manual_seed(hash((training.seed, step, rank)))
-            for group, peak_rate in groups:
+            for group, peak_rate in zip(groups, peak_rates, strict=True):
                 group["lr"] = peak_rate * min(step / warm_up, 1) * training.rate((step - 1) / training.steps)
             objective.train()
             with mixed_precision():

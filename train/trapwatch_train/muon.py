@@ -27,7 +27,9 @@ def _orthogonal(matrix: Tensor) -> Tensor:
     matrix = matrix / (matrix.norm() + 1e-7)
     for _ in range(5):
         gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
+        matrix = torch.addmm(
+            matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445
+        )
     return matrix
 
 
@@ -35,4 +37,7 @@ def muon_and_adam(model: nn.Module, rate: float, weight_decay: float) -> list[to
     """Muon for the kernels; AdamW, at a fifth of the rate, for norms, biases and the output layer."""
     kernels = [parameter for parameter in model.parameters() if parameter.ndim == 4]
     others = [parameter for parameter in model.parameters() if parameter.ndim != 4]
-    return [Muon(kernels, rate, weight_decay), torch.optim.AdamW(others, rate / 5, weight_decay=0, foreach=True)]
+    return [
+        Muon(kernels, rate, weight_decay),
+        torch.optim.AdamW(others, rate / 5, weight_decay=0, foreach=True),
+    ]

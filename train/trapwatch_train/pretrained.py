@@ -15,7 +15,9 @@ def timm_backbone(name: str, pretrained: bool, **options: Any) -> Any:
         return timm.create_model(name, pretrained=pretrained, **options)
     except Exception as error:  # the hub, the network and timm each raise their own
         reason = str(error).strip().splitlines()[0]
-        raise TrapwatchError(f"cannot load the image model '{name}' ({reason}): choose another --backbone") from error
+        raise TrapwatchError(
+            f"cannot load the image model '{name}' ({reason}): choose another --backbone"
+        ) from error
 
 
 class Normalise(nn.Module):

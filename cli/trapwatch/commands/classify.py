@@ -9,7 +9,9 @@ from trapwatch.batch import for_each
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("photos", nargs="+", type=Path, metavar="PHOTO_OR_FOLDER", help="or a CSV of path[,text]")
+    parser.add_argument(
+        "photos", nargs="+", type=Path, metavar="PHOTO_OR_FOLDER", help="or a CSV of path[,text]"
+    )
     add_model_flags(parser)
 
 

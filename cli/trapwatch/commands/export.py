@@ -5,7 +5,9 @@ from pathlib import Path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a finder's run, a classifier's, or both")
+    parser.add_argument(
+        "runs", nargs="+", type=Path, metavar="RUN", help="a finder's run, a classifier's, or both"
+    )
     parser.add_argument("--out", type=Path, required=True, metavar="M", help="the .trapmodel file to write")
     parser.add_argument("--base", type=Path, metavar="M", help="gives the other part (default: the starter)")
 

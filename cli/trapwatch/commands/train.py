@@ -23,7 +23,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         kind.add_argument("--batch-size", type=positive, metavar="N")
         kind.add_argument("--learning-rate", type=float, metavar="RATE")
         kind.add_argument("--seed", type=int, metavar="N")
-        kind.add_argument("--credit", dest="credits", action="append", metavar="TEXT", help="whose data it is")
+        kind.add_argument(
+            "--credit", dest="credits", action="append", metavar="TEXT", help="whose data it is"
+        )
         return kind
 
     def add_partly_boxed(kind: ArgumentParser) -> None:
@@ -32,9 +34,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     finder = add_kind("finder", "learn to find insects, from frames with COCO or YOLO boxes")
     add_partly_boxed(finder)
-    finder.add_argument("--paste", action="append", type=_absolute, metavar="CROPS", help="insects to paste in")
+    finder.add_argument(
+        "--paste", action="append", type=_absolute, metavar="CROPS", help="insects to paste in"
+    )
     start = finder.add_mutually_exclusive_group()
-    start.add_argument("--base", type=_absolute, metavar="M", help="bundle to fine-tune (default: the starter)")
+    start.add_argument(
+        "--base", type=_absolute, metavar="M", help="bundle to fine-tune (default: the starter)"
+    )
     start.add_argument("--from-scratch", action="store_true")
 
     classifier = add_kind("classifier", "learn to name crops, from class folders, a CSV or frames with boxes")

@@ -54,7 +54,11 @@ class EngineCache:
         self.platform = (version, gpu)
 
     def get(
-        self, graph: bytes, shapes: dict[str, ShapeRange], build: Callable[[], bytes], load: Callable[[bytes], Any]
+        self,
+        graph: bytes,
+        shapes: dict[str, ShapeRange],
+        build: Callable[[], bytes],
+        load: Callable[[bytes], Any],
     ) -> Any:
         """The loaded engine. One that is damaged, or that `load` answers with None, is built again."""
         key = hashlib.sha256(graph + repr((self.platform, shapes)).encode()).hexdigest()
@@ -72,5 +76,7 @@ class EngineCache:
             self.folder.mkdir(parents=True, exist_ok=True)
             path.write_bytes(hashlib.sha256(plan).digest() + plan)
         except OSError as error:
-            log.warning("Cannot keep the engine in %s (%s): each start will build it", self.folder, error.strerror)
+            log.warning(
+                "Cannot keep the engine in %s (%s): each start will build it", self.folder, error.strerror
+            )
         return engine

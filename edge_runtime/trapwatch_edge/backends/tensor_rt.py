@@ -113,7 +113,9 @@ class _Engine:
             raise TrapwatchError(f"the model takes {expected}, but got {given}")
         try:
             for name, array in inputs.items():
-                checked(self.context.set_input_shape(name, array.shape), f"take {name} of shape {array.shape}")
+                checked(
+                    self.context.set_input_shape(name, array.shape), f"take {name} of shape {array.shape}"
+                )
                 staged = self._buffer(name, array.shape)
                 staged[...] = array
                 self.cuda.memcpy_htod_async(self.device[name], staged, self.stream)

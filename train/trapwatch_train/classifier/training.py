@@ -66,7 +66,9 @@ def load_data(settings: ClassifierSettings) -> tuple[Labelled, Labelled]:
     if not all("=" in pair for pair in settings.rename):
         raise TrapwatchError("--rename takes OLD=NEW")
     rename = dict(pair.split("=", 1) for pair in settings.rename)
-    examples = [one for one in read_examples(settings.data + settings.partly_boxed, rename) if one.split != "test"]
+    examples = [
+        one for one in read_examples(settings.data + settings.partly_boxed, rename) if one.split != "test"
+    ]
     pictures = read_pictures(examples, settings.side or _LARGEST_SIDE, settings.full_detail)
     held = split_off_validation(examples, pictures, 0.15, settings.seed)
     training, held_back = (
@@ -127,7 +129,9 @@ def train_classifier(settings: ClassifierSettings, run: Path) -> ClassifierResul
         return {"mean_recall": mean_recall(scores, [labels.index(one.label) for one in held_back.examples])}
 
     objective = AllowedClassLoss(network)
-    curve = fit(Training(objective, list(optimisers), views, steps, settings.seed, "classifier", validate), run)
+    curve = fit(
+        Training(objective, list(optimisers), views, steps, settings.seed, "classifier", validate), run
+    )
     result = ClassifierResult(classes=classes, side=side, curve=curve)
     runs.finish(run, network, result)
     return result
@@ -161,7 +165,9 @@ def _pools(training: Labelled, mined: Mined, classes: list[Class]) -> list[Pool]
 
 def predict(network: nn.Module, squares: Pixels) -> Floats:
     """Probabilities, by class."""
-    logits = np.concatenate([as_callable(network)(squares[at : at + 64]) for at in range(0, len(squares), 64)])
+    logits = np.concatenate(
+        [as_callable(network)(squares[at : at + 64]) for at in range(0, len(squares), 64)]
+    )
     return torch.from_numpy(logits).softmax(1).numpy()
 
 

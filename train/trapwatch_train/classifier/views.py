@@ -35,7 +35,9 @@ class Views:
 
     def __call__(self, random: Random) -> Batch:
         odds = np.array([pool.odds for pool in self.pools])
-        pools = [self.pools[index] for index in random.choice(len(odds), self.batch_size, p=odds / odds.sum())]
+        pools = [
+            self.pools[index] for index in random.choice(len(odds), self.batch_size, p=odds / odds.sum())
+        ]
         views = [self._view(random, pool.crops[random.integers(len(pool.crops))]) for pool in pools]
         return {
             "pixels": torch.from_numpy(to_squares(views, self.side)),
@@ -51,7 +53,9 @@ class Views:
         if is_on_card and random.random() < 0.65:
             crop = self._moved(random, crop, colour)
         else:
-            crop = augment.part_of(random, np.rot90(crop, random.integers(4))[:, :: random.choice((1, -1))], 0.7)
+            crop = augment.part_of(
+                random, np.rot90(crop, random.integers(4))[:, :: random.choice((1, -1))], 0.7
+            )
         if random.random() < 0.4 and min(crop.shape[:2]) > 12:
             crop = _scaled(crop, log_uniform(random, max(0.3, 12 / min(crop.shape[:2])), 1))
         return augment.vary_camera(random, np.ascontiguousarray(crop))

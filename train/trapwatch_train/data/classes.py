@@ -13,7 +13,12 @@ from trapwatch_train.runs import Record
 
 log = logging.getLogger(__name__)
 
-_ROLE_BY_NAME: dict[str, Role] = {"other": "other", "otherinsect": "other", "unknown": "other", "debris": "debris"}
+_ROLE_BY_NAME: dict[str, Role] = {
+    "other": "other",
+    "otherinsect": "other",
+    "unknown": "other",
+    "debris": "debris",
+}
 
 
 class Class(Record):
@@ -32,13 +37,17 @@ def read_classes(labels: Sequence[str], sources: Sequence[Path], named: Path | N
             key = label_key(row["label"])
             role = row["role"].lower() or _ROLE_BY_NAME.get(key, "pest")
             if role not in get_args(Role):
-                raise TrapwatchError(f"{row.place}: the role '{row['role']}' is not {', '.join(get_args(Role))}")
+                raise TrapwatchError(
+                    f"{row.place}: the role '{row['role']}' is not {', '.join(get_args(Role))}"
+                )
             if key not in known:
                 log.warning("%s: no photo has the label '%s'", row.place, row["label"])
             elif key in given and given[key].role != role:
                 raise TrapwatchError(f"{row.place}: '{row['label']}' already has the role {given[key].role}")
             else:
                 given[key] = Class(label=known[key], role=cast(Role, role), description=row["description"])
-    classes = [given.get(key) or Class(label=known[key], role=_ROLE_BY_NAME.get(key, "pest")) for key in known]
+    classes = [
+        given.get(key) or Class(label=known[key], role=_ROLE_BY_NAME.get(key, "pest")) for key in known
+    ]
     log.info("Roles: %s", ", ".join(f"{one.label} = {one.role}" for one in classes))
     return classes

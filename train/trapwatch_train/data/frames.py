@@ -164,7 +164,10 @@ def _yolo_names(root: Path) -> dict[int, str]:
             names = yaml.safe_load(file.read_bytes())["names"]
         except (yaml.YAMLError, KeyError, TypeError) as error:
             raise TrapwatchError(f"{file}: expected YAML with the class `names`") from error
-        return {int(key): str(name) for key, name in (names.items() if isinstance(names, dict) else enumerate(names))}
+        return {
+            int(key): str(name)
+            for key, name in (names.items() if isinstance(names, dict) else enumerate(names))
+        }
     for file in (*root.rglob("classes.txt"), *root.rglob("obj.names")):
         return dict(enumerate(file.read_text("utf-8-sig", "replace").splitlines()))
     return {}

@@ -31,7 +31,9 @@ def draw_targets(boxes: Boxes, side: int) -> Floats:
 
 def _bell(middles: Floats, centre: float, spread: float) -> tuple[Floats, slice]:
     """A Gaussian that is 1 at the nearest cell, so that a score does not depend on the grid."""
-    reach = slice(max(int((centre - 2.5 * spread) / CELL), 0), max(int((centre + 2.5 * spread) / CELL) + 1, 0))
+    reach = slice(
+        max(int((centre - 2.5 * spread) / CELL), 0), max(int((centre + 2.5 * spread) / CELL) + 1, 0)
+    )
     to_nearest = centre % CELL - CELL / 2
     return np.exp((to_nearest**2 - (middles[reach] - centre) ** 2) / (2 * spread**2)), reach
 

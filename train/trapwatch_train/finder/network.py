@@ -12,9 +12,13 @@ class FinderNetwork(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.to_stride_8 = nn.Sequential(Stem(4, 32), convolution(32, 32), convolution(32, 48, stride=2), Residual(48))
+        self.to_stride_8 = nn.Sequential(
+            Stem(4, 32), convolution(32, 32), convolution(32, 48, stride=2), Residual(48)
+        )
         self.to_stride_16 = nn.Sequential(convolution(48, 64, stride=2), Residual(64))
-        self.to_stride_32 = nn.Sequential(convolution(64, 80, stride=2), Residual(80, 3), convolution(80, 64, 1))
+        self.to_stride_32 = nn.Sequential(
+            convolution(64, 80, stride=2), Residual(80, 3), convolution(80, 64, 1)
+        )
         self.merge_16 = convolution(64, 48)
         self.merge_8 = convolution(48, 48)
         # Each position answers for its four cells, which is far cheaper than layers at stride 4.

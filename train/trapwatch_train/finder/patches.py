@@ -43,9 +43,13 @@ class Patches:
         return {name: torch.from_numpy(np.stack(column)) for name, column in columns}
 
     def _patch(self, random: Random, frame: Frame, shrink: int) -> tuple[Pixels, Floats, Array]:
-        zoom = log_uniform(random, *[(0.75, 1.35), (0.6, 2.4), (2.0, 5.0)][random.choice(3, p=(0.76, 0.18, 0.06))])
+        zoom = log_uniform(
+            random, *[(0.75, 1.35), (0.6, 2.4), (2.0, 5.0)][random.choice(3, p=(0.76, 0.18, 0.06))]
+        )
         stretch = log_uniform(random, 0.88, 1.14)
-        matrix = augment.turn_and_flip(random, random.random() < 0.25) * (stretch, 1 / stretch) * zoom / shrink
+        matrix = (
+            augment.turn_and_flip(random, random.random() < 0.25) * (stretch, 1 / stretch) * zoom / shrink
+        )
         centre = random.uniform(0, (frame.width, frame.height))
         if len(frame.boxes) and random.random() < 0.75:
             # Close-ups favour large insects: a speck blown up five times teaches nothing.
@@ -60,7 +64,9 @@ class Patches:
         if frame.partly_boxed:
             spots = _spots(frame, shrink)
             step = shrink * CELL
-            known = augment.warp(spots, matrix * shrink, centre / step, SIDE // CELL, cv2.BORDER_CONSTANT) == 0
+            known = (
+                augment.warp(spots, matrix * shrink, centre / step, SIDE // CELL, cv2.BORDER_CONSTANT) == 0
+            )
         boxes = _visible(_moved(frame.boxes, matrix, centre), known)
 
         # Another card colour can hide a pale insect, so it is kept from the frames that may hold them.

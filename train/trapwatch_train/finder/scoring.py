@@ -39,7 +39,9 @@ def score_finder(found: list[Found], truth: list[Boxes], min_score: float) -> Fi
     counted = matched[scores >= min_score]
     errors = [abs((f.scores >= min_score).sum() - len(boxes)) for f, boxes in zip(found, truth, strict=True)]
     precision = counted.sum() / max(len(counted), 1)
-    return FinderScore(float(ap50), float(counted.sum() / total), float(precision), float(sum(errors) / total))
+    return FinderScore(
+        float(ap50), float(counted.sum() / total), float(precision), float(sum(errors) / total)
+    )
 
 
 def best_threshold(found: list[Found], truth: list[Boxes]) -> float:

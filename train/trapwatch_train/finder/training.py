@@ -104,7 +104,9 @@ def train_finder(settings: FinderSettings, run: Path) -> FinderResult:
 
     patches = Patches(data.sets, crops, settings.batch_size)
     optimisers = muon_and_adam(network, rate, weight_decay=0.02)
-    curve = fit(Training(FinderLoss(network), optimisers, patches, steps, settings.seed, "finder", validate), run)
+    curve = fit(
+        Training(FinderLoss(network), optimisers, patches, steps, settings.seed, "finder", validate), run
+    )
 
     score, min_score = judge(as_callable(network), data.judged_on)
     if data.held_back:

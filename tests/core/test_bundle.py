@@ -1,0 +1,67 @@
+import json
+import zipfile
+
+import pytest
+
+from trapwatch_core.bundle import STARTER, Bundle
+from trapwatch_core.errors import TrapwatchError
+
+
+def altered(path, change):
+    with zipfile.ZipFile(STARTER) as source:
+        files = {name: source.read(name) for name in source.namelist()}
+    manifest = json.loads(files.pop("manifest.json"))
+    change(manifest, files)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in {"manifest.json": json.dumps(manifest), **files}.items():
+            archive.writestr(name, content)
+    return path
+
+
+def test_the_starter_is_small_credited_and_free_of_its_makers_paths():
+    starter = Bundle.open()
+    assert STARTER.stat().st_size <= 10_000_000
+    assert starter.manifest.classifier.roles == {
+        "whitefly": "pest",
+        "Macrolophus": "beneficial",
+        "Nesidiocoris": "beneficial",
+        "other insect": "other",
+        "debris": "debris",
+    }
+    assert len(starter.manifest.finder.credits) == len(starter.manifest.classifier.credits) == 3
+    assert not any(
+        b"site-packages" in content or b".py" + b'", line' in content for content in starter.files.values()
+    )
+
+
+def test_saving_and_opening_changes_nothing(tmp_path):
+    Bundle.open().save(tmp_path / "copy.trapmodel")
+    assert Bundle.open(tmp_path / "copy.trapmodel") == Bundle.open()
+
+
+def test_the_id_follows_the_settings(tmp_path):
+    other = altered(tmp_path / "m.trapmodel", lambda manifest, _: manifest["finder"].update(min_score=0.9))
+    assert Bundle.open(other).id != Bundle.open().id
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda manifest, _: manifest.update(format=2, finder=None), "format 2 is newer than 1: upgrade"),
+        (lambda manifest, _: manifest["finder"].pop("min_score"), "finder.min_score"),
+        (
+            lambda _, files: files.update({"finder.int8.onnx": b"x"}),
+            "finder.int8.onnx does not match its checksum",
+        ),
+        (lambda _, files: files.pop("classifier.float32.onnx"), "classifier.float32.onnx"),
+    ],
+)
+def test_a_bad_bundle_is_refused_with_the_cause(tmp_path, change, cause):
+    with pytest.raises(TrapwatchError, match=cause):
+        Bundle.open(altered(tmp_path / "m.trapmodel", change))
+
+
+def test_half_a_download_is_refused(tmp_path):
+    (tmp_path / "m.trapmodel").write_bytes(STARTER.read_bytes()[:100_000])
+    with pytest.raises(TrapwatchError, match="damaged, or not a bundle"):
+        Bundle.open(tmp_path / "m.trapmodel")

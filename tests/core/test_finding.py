@@ -1,0 +1,88 @@
+"""Tiling and the choice of scale, with a perfect network: it finds dark squares."""
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from trapwatch_core.boxes import Found, drop_duplicates, iou, touching_pairs
+from trapwatch_core.finding import MAX_TILE, find_insects
+from trapwatch_core.heatmap import CELL, OFFSET_UNIT, UNIT_SIZE
+from trapwatch_core.photos import Photo
+
+
+class SquareFinder:
+    def __init__(self):
+        self.shapes = []
+
+    def __call__(self, pixels):
+        self.shapes.append(pixels.shape[1:3])
+        cells = np.full((1, pixels.shape[1] // CELL, pixels.shape[2] // CELL, 5), -9, np.float32)
+        red = (pixels[0, ..., 0] > 200) & (pixels[0, ..., 1] < 128)
+        for x, y, width, height, _ in cv2.connectedComponentsWithStats(red.astype(np.uint8))[2][1:]:
+            if min(width, height) >= 5:
+                sides = np.array([width, height])
+                centre = (x, y) + sides / 2
+                cell = (centre // CELL).astype(int)
+                offset = (centre - (cell + 0.5) * CELL) / sides / OFFSET_UNIT
+                cells[0, cell[1], cell[0]] = (3, *offset, *np.log(sides / UNIT_SIZE))
+        return cells
+
+
+def card(width, height, boxes):
+    pixels = np.full((height, width, 3), 255, np.uint8)
+    for x0, y0, x1, y1 in boxes:
+        pixels[y0:y1, x0:x1, 1:] = 0
+    return Photo.from_array(pixels)
+
+
+def grid(width, height, step, side):
+    return np.array(
+        [
+            (x, y, x + side, y + side)
+            for x in range(8, width - side, step)
+            for y in range(8, height - side, step)
+        ]
+    )
+
+
+def assert_found_once(found, boxes):
+    assert len(found) == len(boxes)
+    assert (iou(found.boxes[:, None], boxes.astype(float)).max(axis=0) > 0.8).all()
+
+
+@pytest.mark.parametrize(("width", "height"), [(6000, 4000), (9000, 300), (131, 5003), (50, 40)])
+def test_every_insect_is_found_once_across_tile_seams(width, height):
+    boxes, network = grid(width, height, 106, 14), SquareFinder()
+    assert_found_once(find_insects(network, card(width, height, boxes), 0.5), boxes)
+    assert all(side <= MAX_TILE and side % 32 == 0 for shape in network.shapes for side in shape)
+
+
+def test_twice_the_resolution_ends_on_the_same_picture():
+    boxes, once, twice = grid(2048, 1536, 200, 24), SquareFinder(), SquareFinder()
+    find_insects(once, card(2048, 1536, boxes), 0.5)
+    assert_found_once(find_insects(twice, card(4096, 3072, boxes * 2), 0.5), boxes * 2)
+    assert once.shapes == [twice.shapes[-1]]
+
+
+def test_a_tiny_insect_among_large_ones_is_kept():
+    boxes = np.vstack([grid(5000, 3000, 600, 200), [400, 400, 412, 412]])
+    assert_found_once(find_insects(SquareFinder(), card(5000, 3000, boxes), 0.5), boxes)
+
+
+def test_an_empty_frame_gives_nothing():
+    assert find_insects(SquareFinder(), card(300, 200, []), 0.5).boxes.shape == (0, 4)
+
+
+@settings(deadline=None)
+@given(st.lists(st.tuples(*[st.integers(0, 40)] * 2, *[st.integers(1, 20)] * 2), max_size=30))
+def test_the_sweep_agrees_with_comparing_all_pairs(rows):
+    boxes = np.array([(x, y, x + w, y + h) for x, y, w, h in rows], float).reshape(-1, 4)
+    expected = np.nonzero(np.triu(iou(boxes[:, None], boxes) > 0, 1))
+    assert sorted(zip(*touching_pairs(boxes), strict=True)) == sorted(zip(*expected, strict=True))
+
+
+def test_a_dropped_duplicate_does_not_take_its_neighbour_along():
+    boxes = np.array([[0, 0, 10, 10], [4, 0, 14, 10], [8, 0, 18, 10]], float)
+    assert drop_duplicates(Found(boxes, np.array([0.9, 0.8, 0.7])), 0.4).scores.tolist() == [0.9, 0.7]

@@ -1,0 +1,91 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from trapwatch_core.errors import PhotoError
+from trapwatch_core.photos import Photo, expand_folders
+
+
+def picture(width=203, height=122):
+    y, x = np.mgrid[:height, :width]
+    return Image.fromarray(np.dstack([x, 2 * y, 255 - x]).astype(np.uint8))
+
+
+def saved(image, kind="JPEG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def difference(a, b):
+    return np.abs(np.asarray(a, float) - np.asarray(b, float)).mean()
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_photos_come_out_upright(kind, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = saved(picture(), kind, exif=exif)
+    expected = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+    photo = Photo.from_bytes(data, "photo")
+    assert (photo.width, photo.height) == expected.size
+    assert difference(photo.pixels(), expected) < 1
+    assert difference(photo.pixels(2), expected.reduce(2)) < 2
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind", "options"),
+    [
+        ("CMYK", "JPEG", {}),
+        ("L", "JPEG", {}),
+        ("RGB", "JPEG", {"progressive": True}),
+        ("RGBA", "PNG", {}),
+        ("P", "PNG", {}),
+        ("RGB", "BMP", {}),
+    ],
+)
+def test_every_colour_mode_becomes_rgb(mode, kind, options):
+    image = picture().convert(mode)
+    assert (
+        difference(Photo.from_bytes(saved(image, kind, **options), "photo").pixels(), image.convert("RGB"))
+        < 2
+    )
+
+
+def test_sixteen_bit_grey_keeps_its_tones():
+    grey = np.asarray(picture())[..., 0]
+    photo = Photo.from_bytes(saved(Image.fromarray(grey.astype(np.uint16) * 257), "TIFF"), "photo")
+    assert (photo.pixels()[..., 1] == grey).all()
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 900), (203, 122)])
+@pytest.mark.parametrize("shrink", [1, 2, 8, 16])
+def test_shrunk_sides_are_rounded_up(size, shrink):
+    pixels = Photo.from_bytes(saved(picture(*size)), "photo").pixels(shrink)
+    assert pixels.shape == (-(-size[1] // shrink), -(-size[0] // shrink), 3)
+
+
+def test_stray_bytes_that_webcams_leave_are_harmless():
+    data = saved(picture())
+    assert difference(Photo.from_bytes(data[:-2] + b"\0" * 7 + data[-2:], "photo").pixels(), picture()) < 2
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize("share", [0.05, 0.5, 0.9])
+def test_a_truncated_photo_is_refused_rather_than_half_counted(kind, share):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 255, (200, 200, 3), np.uint8))
+    data = saved(noise, kind)
+    with pytest.raises(PhotoError, match=r"card: truncated"):
+        Photo.from_bytes(data[: int(len(data) * share)], "card").pixels(2)
+
+
+def test_folders_give_their_photos_and_none_of_the_litter(tmp_path):
+    wanted = [tmp_path / "A.JPG", tmp_path / "week 2" / "карта.png"]
+    litter = ["._A.JPG", ".DS_Store", "Thumbs.db", ".trash/old.jpg", "A.annotated.jpg"]
+    for path in wanted + [tmp_path / name for name in litter]:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    assert expand_folders([tmp_path]) == wanted

@@ -1,0 +1,80 @@
+"""The shipped weights on real photos. Floors only: benchmarks/accuracy.py gives the figures."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from trapwatch import Photo, Recogniser
+from trapwatch_core.boxes import centres
+
+
+@pytest.fixture(scope="module")
+def recogniser():
+    with Recogniser() as opened:
+        yield opened
+
+
+def boxed_cards(folder, most):
+    coco = json.loads((folder / "_annotations.coco.json").read_text())
+    names = {category["id"]: category["name"] for category in coco["categories"]}
+    for image in coco["images"][:most]:
+        labels = [
+            names[note["category_id"]] for note in coco["annotations"] if note["image_id"] == image["id"]
+        ]
+        yield folder / image["file_name"], labels
+
+
+def test_field_cards_are_counted_and_their_bycatch_is_no_pest(recogniser, data):
+    cards = [
+        (recogniser.detect(path), truth) for path, truth in boxed_cards(data / "cards-spohf" / "train", 20)
+    ]
+    total = sum(len(truth) for _, truth in cards)
+    assert sum(abs(len(insects) - len(truth)) for insects, truth in cards) < 0.15 * total
+    assert (
+        sum(recogniser.roles[one.label] != "other" for insects, _ in cards for one in insects) < 0.01 * total
+    )
+
+
+def test_greenhouse_taxa_are_named(recogniser, data):
+    errors = total = 0
+    for path, truth in boxed_cards(data / "cards-4tu" / "train", 7):
+        labels = [insect.label for insect in recogniser.detect(path)]
+        errors += sum(
+            abs(labels.count(x) - truth.count(x)) for x in ("whitefly", "Macrolophus", "Nesidiocoris")
+        )
+        total += len(truth)
+    assert errors < 0.2 * total
+
+
+def test_twice_the_resolution_gives_the_same_count(recogniser, data):
+    once = twice = 0
+    for path, _ in boxed_cards(data / "cards-spohf" / "train", 4):
+        image = Image.open(path)
+        once += len(recogniser.detect(path))
+        twice += len(
+            recogniser.detect(Photo.from_array(np.asarray(image.resize((2 * image.width, 2 * image.height)))))
+        )
+    assert twice == pytest.approx(once, rel=0.05)
+
+
+def test_there_is_no_cap_on_the_count(recogniser, data):
+    card = Photo.open(data / "cards-spohf" / "train" / "IMG_0336.jpg").pixels()
+    crowded = recogniser.detect(Photo.from_array(np.tile(card, (4, 4, 1))))
+    assert len(crowded) > 1500
+    assert len(crowded) == pytest.approx(16 * len(recogniser.detect(Photo.from_array(card))), rel=0.03)
+
+
+def test_moths_are_found_and_the_empty_sheet_is_empty(recogniser, data):
+    assert recogniser.detect(data / "sequences" / "empty-light-trap.jpg") == []
+    insects = recogniser.detect(data / "sequences" / "light-trap" / "141-20190901033214-00.jpg")
+    middles = centres(np.array([insect.box for insect in insects]))
+    for moth in [(2670, 250), (1290, 790), (750, 2020), (1970, 1970), (2870, 2010)]:
+        assert (np.linalg.norm(middles - moth, axis=1) < 130).sum() == 1
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (7, 3000), (1409, 33)])
+@pytest.mark.parametrize("colour", [(240, 215, 0), (0, 0, 0), (255, 255, 255)])
+def test_a_blank_frame_of_any_shape_holds_nothing(recogniser, shape, colour):
+    assert recogniser.detect(Photo.from_array(np.full((*shape, 3), colour, np.uint8))) == []
