@@ -36,11 +36,13 @@ STARTER_FLAGS := --partly-boxed $(TRAPWATCH_DATA)/cards-4tu $(SPOHF) $(STICKY_PI
 # Rebuilds the bundle that ships in the package. After a kill, run it again: it resumes.
 starter: .venv/workstation.installed
 	$(BIN)/trapwatch train finder $(CARDS) $(STARTER_FLAGS) --paste $(TRAPWATCH_DATA)/crops-4tu \
-		--from-scratch --steps 28000 --out runs/starter-finder
+		--from-scratch --steps 28000 --verifier-steps 8000 --out runs/starter-finder
+	$(BIN)/trapwatch train finder $(CARDS) $(STARTER_FLAGS) --paste $(TRAPWATCH_DATA)/crops-4tu \
+		--base runs/starter-finder --steps 14000 --verifier-steps 1500 --learning-rate 0.005 --out runs/starter-finder-2
 	$(BIN)/trapwatch train classifier $(CARDS) $(TRAPWATCH_DATA)/crops-4tu $(STARTER_FLAGS) \
 		--rename "insect=other insect" --classes train/starter-classes.csv --finder runs/starter-finder \
 		--backbone plain --out runs/starter-classifier
-	$(BIN)/trapwatch export runs/starter-finder runs/starter-classifier \
+	$(BIN)/trapwatch export runs/starter-finder-2 runs/starter-classifier \
 		--out core/trapwatch_core/starter.trapmodel
 
 # The peer is AGPL, so it gets an environment of its own.

@@ -15,8 +15,8 @@ from trapwatch_core.crops import cut_crops
 from trapwatch_core.photos import photos_in
 from trapwatch_train.augment import card_colour, transplant
 from trapwatch_train.data.frames import Frame, read_frames
+from trapwatch_train.finder.model import WEAKEST_SCORE
 from trapwatch_train.finder.scoring import hits, score_finder
-from trapwatch_train.finder.training import WEAKEST_SCORE
 
 TAXA = ("whitefly", "Macrolophus", "Nesidiocoris")
 
@@ -30,6 +30,7 @@ def finding(recogniser: Recogniser, sets: dict[str, list[Frame]]) -> Iterator[li
     for name, frames in sets.items():
         photos, truth = [Photo.open(frame.path) for frame in frames], [frame.boxes for frame in frames]
         for stage, found in {
+            "first look alone": [recogniser.find(photo, WEAKEST_SCORE, verify=False) for photo in photos],
             "finder": [recogniser.find(photo, WEAKEST_SCORE) for photo in photos],
             "`detect`": [detected(recogniser, photo) for photo in photos],
         }.items():

@@ -34,3 +34,48 @@ def gpu(rtx, monkeypatch, tmp_path):
         monkeypatch.setitem(sys.modules, name, module)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return fake
+
+
+@pytest.fixture
+def random_backbones(monkeypatch):
+    """timm's architectures without their weights, so that tiny ones can stand in for large ones."""
+    import timm
+
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **options: create(name, **options))
+
+
+@pytest.fixture(scope="session")
+def text_models(tmp_path_factory):
+    """Folders with a tiny ALBERT, and with TinyBERT's architecture; both untrained."""
+    import transformers as t
+
+    from drawn import NOTES
+
+    words = sorted({word for notes in NOTES.values() for note in notes for word in note.split()})
+    tokenizer = t.BertTokenizer(
+        {word: n for n, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])}
+    )
+    configs = {
+        "albert": t.AlbertConfig(
+            vocab_size=64,
+            embedding_size=16,
+            hidden_size=32,
+            num_hidden_layers=2,
+            num_attention_heads=2,
+            intermediate_size=32,
+        ),
+        "tinybert": t.BertConfig(
+            vocab_size=64,
+            hidden_size=312,
+            num_hidden_layers=4,
+            num_attention_heads=12,
+            intermediate_size=1200,
+        ),
+    }
+    folders = {name: tmp_path_factory.mktemp(name) for name in configs}
+    for name, folder in folders.items():
+        t.set_seed(0)
+        t.AutoModel.from_config(configs[name]).save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+    return folders

@@ -6,6 +6,11 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 COLOURS = {"aphid": (30, 140, 30), "mite": (200, 30, 30), "other": (20, 20, 60)}
+NOTES = {
+    "aphid": ["green and soft", "soft green body", "small and green"],
+    "mite": ["red with webbing", "tiny red body", "small and red"],
+    "other": ["dark with wings", "big dark body", "small and dark"],
+}
 
 
 def draw_card(seed, size=(256, 192), colour=(20, 20, 20)):
@@ -42,7 +47,7 @@ def draw_crop(label, seed):
     image = Image.new("RGB", (48, 48), (235, 210, 10))
     for _ in range(3):
         x, y = random.integers(4, 28, 2)
-        ImageDraw.Draw(image).ellipse((x, y, *((x, y) + random.integers(8, 17, 2))), COLOURS[label])
+        ImageDraw.Draw(image).ellipse((x, y, *np.add((x, y), random.integers(8, 17, 2))), COLOURS[label])
     return image
 
 
@@ -51,4 +56,18 @@ def write_class_folders(folder, count=12, first_seed=0):
         (folder / label).mkdir(parents=True)
         for number in range(count):
             draw_crop(label, first_seed + 100 * index + number).save(folder / label / f"{label} {number}.png")
+    return folder
+
+
+def write_captioned(folder, count=14):
+    """Class folders, and a CSV that gives each photo a note and puts four of each class in the test split."""
+    write_class_folders(folder, count)
+    rows = [
+        f"{label}/{label} {n}.png,{label},{'test' if n < 4 else 'train'},{notes[n % len(notes)]}"
+        for label, notes in NOTES.items()
+        for n in range(count)
+    ]
+    (folder / "labels.csv").write_text("\n".join(["path,label,split,text", *rows]))
+    descriptions = [f"{label},,{notes[0]}" for label, notes in NOTES.items()]
+    (folder / "classes.csv").write_text("\n".join(["label,role,description", *descriptions]))
     return folder

@@ -28,10 +28,14 @@ def trapwatch(*arguments, timeout=120, **options):
 def assert_builds_in_tensorrt(rtx, bundle):
     """Every graph of a bundle, through the product's own builder."""
     from trapwatch_edge.backends.engines import build_engine
-    from trapwatch_edge.recogniser import FINDER_SHAPES, classifier_shapes
+    from trapwatch_edge.recogniser import FINDER_SHAPES, VERIFIER_SHAPES, classifier_shapes
 
     finder, classifier = bundle.manifest.finder, bundle.manifest.classifier
-    for part, shapes in ((finder, FINDER_SHAPES), (classifier, classifier_shapes(classifier))):
+    for part, shapes in (
+        (finder, FINDER_SHAPES),
+        (finder.verifier, VERIFIER_SHAPES),
+        (classifier, classifier_shapes(classifier)),
+    ):
         for name in part.graphs.values():
             assert len(build_engine(rtx, rtx.Logger(rtx.Logger.ERROR), bundle.files[name], shapes)) > 1000
 

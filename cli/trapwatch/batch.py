@@ -1,6 +1,9 @@
 """Works through many photos, so that one bad photo does not stop the rest."""
 
+import os
+from collections import Counter
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import TypeVar
 
 from trapwatch.main import report
@@ -20,3 +23,17 @@ def for_each(items: Iterable[Item], handle: Callable[[Item], None]) -> int:
             report(error)
             exit_code = 1
     return exit_code
+
+
+def picture_paths(photos: list[Path], folder: Path) -> dict[Path, Path]:
+    """Subfolders are kept, and a suffix is added, so that no picture replaces a photo or another picture."""
+    from trapwatch_core.photos import ANNOTATED_SUFFIX
+
+    full = {photo: Path(os.path.normpath(photo.absolute())) for photo in photos}
+    root = os.path.commonpath([path.parent for path in full.values()])
+    stems = Counter(path.with_suffix("") for path in full.values())
+    pictures = {}
+    for photo, path in full.items():
+        name = path.stem if stems[path.with_suffix("")] == 1 else path.name
+        pictures[photo] = folder / path.parent.relative_to(root) / (name + ANNOTATED_SUFFIX)
+    return pictures

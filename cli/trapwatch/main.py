@@ -15,12 +15,30 @@ COMMANDS = {
     "run": "watch a trap, count each insect once and publish over MQTT",
     "watch": "print what traps publish",
     "train": "train a model",
+    "caption": "describe photos, blind to their labels",
+    "evaluate": "score a model, and write a report",
+    "explain": "show where an MMFGT model looks",
     "export": "turn training runs into a checked bundle",
 }
 EXTRA_THAT_INSTALLS = {
     "amqtt": "demo",
     "cv2": "video",
-    **dict.fromkeys(("onnx", "safetensors", "torch", "torchvision", "tqdm", "yaml"), "train"),
+    "tokenizers": "text",
+    **dict.fromkeys(
+        (
+            "matplotlib",
+            "onnx",
+            "safetensors",
+            "scipy",
+            "sklearn",
+            "transformers",
+            "torch",
+            "torchvision",
+            "tqdm",
+            "yaml",
+        ),
+        "train",
+    ),
 }
 
 

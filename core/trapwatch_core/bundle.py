@@ -38,6 +38,10 @@ class Part(BaseModel):
 
 class FinderPart(Part):
     min_score: float = Field(gt=0, lt=1)
+    verifier: Part
+
+    def file_names(self) -> list[str]:
+        return super().file_names() + self.verifier.file_names()
 
 
 class ClassifierPart(Part):
@@ -45,6 +49,10 @@ class ClassifierPart(Part):
     side: int = Field(gt=0, le=2048)
     full_detail: bool
     min_confidence: float = Field(ge=0, lt=1)
+    tokenizer: str | None = None  # only a model that also reads text has one
+
+    def file_names(self) -> list[str]:
+        return [*super().file_names(), *filter(None, [self.tokenizer])]
 
 
 class Manifest(BaseModel):

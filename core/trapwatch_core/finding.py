@@ -14,6 +14,7 @@ from trapwatch_core.arrays import Boxes, Floats, Pixels
 from trapwatch_core.boxes import Found, areas, centres, drop_duplicates, intersection, sizes
 from trapwatch_core.heatmap import SIDE_MULTIPLE, read_peaks
 from trapwatch_core.photos import Photo
+from trapwatch_core.second_look import WORTH_A_LOOK, Verifier, look_again
 
 Network = Callable[[Pixels], Floats]  # (1, height, width, 3) -> (1, height / 4, width / 4, 5)
 
@@ -22,6 +23,7 @@ _TILE_MARGIN = 96  # context on each side of a seam
 _SMALL_PICTURE = 1_500_000  # pixels; below this, shrinking saves little and loses detail
 _LARGE_INSECTS = 16.0  # halve when three in four insects are at least this size; see docs/finder.md
 _LOST_WHEN_HALVED = 12.0
+_SEEN_IN_PIECES = 80.0  # a larger insect is looked at again from further away
 _MAX_IOU = 0.4
 
 
@@ -36,20 +38,35 @@ def should_halve(width: int, height: int, shrink: int, boxes: Boxes) -> bool:
     return bool(np.quantile(sizes(boxes), 0.25) / shrink >= _LARGE_INSECTS)
 
 
-def find_insects(network: Network, photo: Photo, sure_score: float, min_score: float | None = None) -> Found:
+def find_insects(
+    network: Network,
+    photo: Photo,
+    sure_score: float,
+    min_score: float | None = None,
+    verifier: Verifier | None = None,
+) -> Found:
     """Boxes in the upright photo's pixels, best first.
 
     Only finds of at least `sure_score` decide the scale, so `min_score` just lengthens or shortens the list.
     """
     min_score = sure_score if min_score is None else min_score
-    floor = min(min_score, sure_score)
+    floor = min(min_score, sure_score / 2, WORTH_A_LOOK)
     shrink = first_shrink(photo.width, photo.height)
+    if verifier and photo.width * photo.height <= 4 * _SMALL_PICTURE:
+        photo.decode_ahead(1)
     found = _find_at(network, photo, shrink, floor)
     while should_halve(photo.width, photo.height, shrink, found.boxes[found.scores >= sure_score]):
         tiny = found[sizes(found.boxes) < _LOST_WHEN_HALVED * shrink]
         shrink *= 2
         found = _find_at(network, photo, shrink, floor)
         found = _add_missed(found, tiny, sure_score)
+    detail = max(shrink // 2, 1)
+    while (sizes(found.boxes[found.scores >= sure_score / 2]) > _SEEN_IN_PIECES * shrink).any():
+        shrink *= 2
+        whole = _find_at(network, photo, shrink, sure_score)
+        found = _replace_pieces(found, whole[sizes(whole.boxes) > _SEEN_IN_PIECES * shrink / 2])
+    if verifier:
+        found = _tidy(look_again(verifier, lambda: photo.pixels(detail), detail, found), photo)
     return found[found.scores >= min_score]
 
 
@@ -58,6 +75,13 @@ def _add_missed(found: Found, tiny: Found, sure_score: float) -> Found:
     sure = found.boxes[found.scores >= sure_score]
     covered = [(intersection(box, sure) > 0.5 * areas(box)).any() for box in tiny.boxes]
     return drop_duplicates(Found.join([found, tiny[~np.array(covered, bool)]]), _MAX_IOU)
+
+
+def _replace_pieces(found: Found, whole: Found) -> Found:
+    """Large insects take the place of their heads and wings, but not of small insects between their legs."""
+    inside = intersection(found.boxes[:, None], whole.boxes) > 0.6 * areas(found.boxes)[:, None]
+    is_piece = (inside & (sizes(found.boxes)[:, None] > sizes(whole.boxes) / 5)).any(axis=1)
+    return drop_duplicates(Found.join([found[~is_piece], whole]), _MAX_IOU)
 
 
 def _find_at(network: Network, photo: Photo, shrink: int, min_score: float) -> Found:
@@ -72,8 +96,11 @@ def _find_at(network: Network, photo: Photo, shrink: int, min_score: float) -> F
                 peaks[((middles >= (own_left, own_top)) & (middles < (own_right, own_bottom))).all(1)]
             )
     found = Found.join(parts)
-    limits = np.array([photo.width, photo.height] * 2, np.float32)
-    found = Found(np.clip(found.boxes * shrink, 0, limits), found.scores)
+    return _tidy(Found(found.boxes * shrink, found.scores), photo)
+
+
+def _tidy(found: Found, photo: Photo) -> Found:
+    found = Found(found.boxes.clip(0, np.array([photo.width, photo.height] * 2, np.float32)), found.scores)
     return drop_duplicates(found[areas(found.boxes) > 0], _MAX_IOU)
 
 

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ class Photo:
         self.exif = Image.Exif()
         self._jpeg: bytes | None = None
         self._sizes: dict[int, Pixels] = {}
+        self._ahead: dict[int, Future[Pixels]] = {}
 
     @classmethod
     def open(cls, path: Path | str) -> "Photo":
@@ -85,12 +87,24 @@ class Photo:
 
         Raises PhotoError if the file turns out to be truncated.
         """
+        if shrink in self._ahead:
+            self._sizes[shrink] = self._ahead.pop(shrink).result()
         if shrink not in self._sizes:
             if self._jpeg is not None and shrink in _JPEG_SHRINKS:
-                self._sizes[shrink] = _upright(self._decode_jpeg(self._jpeg, shrink), self.orientation)
+                self._sizes[shrink] = self._decode_upright(self._jpeg, shrink)
             else:
                 self._sizes[shrink] = np.asarray(Image.fromarray(self.pixels(shrink // 2)).reduce(2))
         return self._sizes[shrink]
+
+    def decode_ahead(self, shrink: int) -> None:
+        """Start on a size that will be wanted soon. Decoding uses one core, so another is free for it."""
+        if self._jpeg and shrink in _JPEG_SHRINKS and shrink not in (*self._sizes, *self._ahead):
+            decoder = ThreadPoolExecutor(1)
+            self._ahead[shrink] = decoder.submit(self._decode_upright, self._jpeg, shrink)
+            decoder.shutdown(wait=False)
+
+    def _decode_upright(self, data: bytes, shrink: int) -> Pixels:
+        return _upright(self._decode_jpeg(data, shrink), self.orientation)
 
     def _decode_jpeg(self, data: bytes, shrink: int) -> Pixels:
         try:

@@ -1,6 +1,7 @@
 """Finds and names insects with a bundle, on the best backend present."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -8,10 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+from trapwatch_core import second_look
 from trapwatch_core.arrays import Boxes, Pixels
 from trapwatch_core.boxes import Found
 from trapwatch_core.bundle import UNKNOWN, Bundle, ClassifierPart, Part, Role
-from trapwatch_core.crops import cut_crops, to_squares, whole_photo
+from trapwatch_core.classifier_input import ClassifierInput, input_shapes
+from trapwatch_core.crops import cut_crops, whole_photo
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.finding import MAX_TILE, find_insects
 from trapwatch_core.heatmap import SIDE_MULTIPLE
@@ -25,12 +28,15 @@ log = logging.getLogger(__name__)
 FINDER_SHAPES = {
     "pixels": ShapeRange((1, SIDE_MULTIPLE, SIDE_MULTIPLE, 3), (1, 768, 1024, 3), (1, MAX_TILE, MAX_TILE, 3))
 }
+_CLOSE_UP = (second_look.SIDE, second_look.SIDE, 3)
+VERIFIER_SHAPES = {"pixels": ShapeRange((1, *_CLOSE_UP), (128, *_CLOSE_UP), (second_look.BATCH, *_CLOSE_UP))}
 _PIXELS_PER_BATCH = 300_000  # keeps a batch's activations in the CPU's cache
 
 
 def classifier_shapes(part: ClassifierPart) -> dict[str, ShapeRange]:
-    most, square = _batch_size(part), (part.side, part.side, 3)
-    return {"pixels": ShapeRange((1, *square), (-(-most // 4), *square), (most, *square))}
+    most = _batch_size(part)
+    shapes = input_shapes(part.side, part.tokenizer is not None)
+    return {name: ShapeRange((1, *one), (-(-most // 4), *one), (most, *one)) for name, one in shapes.items()}
 
 
 def _batch_size(part: ClassifierPart) -> int:
@@ -63,6 +69,11 @@ class Recogniser:
         self.model_id = bundle.id
         self.min_score = bundle.manifest.finder.min_score
         self._classifier = bundle.manifest.classifier
+        tokenizer = self._classifier.tokenizer
+        self._input = ClassifierInput(
+            self._classifier.side, bundle.files[tokenizer].decode() if tokenizer else None
+        )
+        self.reads_text = tokenizer is not None
         self.roles: dict[str, Role] = {UNKNOWN: "other", **self._classifier.roles}
         if backend not in ("auto", "onnxruntime", "tensorrt"):
             raise TrapwatchError(f"unknown backend '{backend}': choose auto, onnxruntime or tensorrt")
@@ -86,6 +97,7 @@ class Recogniser:
         with ExitStack() as on_failure:
             on_failure.callback(backend.close)
             self._find = load(bundle.manifest.finder, FINDER_SHAPES)
+            self._verify = load(bundle.manifest.finder.verifier, VERIFIER_SHAPES)
             self._classify = load(self._classifier, classifier_shapes(self._classifier))
             on_failure.pop_all()
         self._backend = backend
@@ -102,27 +114,33 @@ class Recogniser:
             if self.roles[naming.label] != "debris"
         ]
 
-    def classify(self, photo: Photo | Path | str) -> Naming:
-        """Name a crop or close-up of one insect."""
-        return self.name_crops([whole_photo(_opened(photo), self._classifier.side)])[0]
+    def classify(self, photo: Photo | Path | str | None, text: str = "") -> Naming:
+        """Name a crop or close-up of one insect. A model that reads text can also do with that alone."""
+        crop = None if photo is None else whole_photo(_opened(photo), self._classifier.side)
+        return self.name_crops([crop], [text])[0]
 
-    def find(self, photo: Photo, min_score: float | None = None) -> Found:
-        return find_insects(lambda tile: self._find({"pixels": tile}), photo, self.min_score, min_score)
+    def find(self, photo: Photo, min_score: float | None = None, verify: bool = True) -> Found:
+        """Boxes and scores. Without `verify` it is faster, and takes more dirt for insects."""
+        verifier = (lambda crops: self._verify({"pixels": crops})) if verify else None
+        return find_insects(
+            lambda tile: self._find({"pixels": tile}), photo, self.min_score, min_score, verifier
+        )
 
     def name(self, photo: Photo, boxes: Boxes) -> list[Naming]:
         return self.name_crops(cut_crops(photo, boxes, self._classifier.full_detail)) if len(boxes) else []
 
-    def name_crops(self, crops: list[Pixels]) -> list[Naming]:
+    def name_crops(self, crops: Sequence[Pixels | None], texts: Sequence[str] = ()) -> list[Naming]:
         part, step = self._classifier, _batch_size(self._classifier)
         namings = []
         for start in range(0, len(crops), step):
-            scores = self._classify({"pixels": to_squares(crops[start : start + step], part.side)})
+            scores = self._classify(self._input(crops[start : start + step], texts[start : start + step]))
             if scores.shape[1:] != (len(part.roles),) or not np.isfinite(scores).all():
                 raise TrapwatchError("damaged bundle: the classifier does not give one score for each label")
             for row in scores.tolist():
                 by_label = dict(zip(part.roles, row, strict=True))
                 best = max(by_label, key=by_label.__getitem__)
-                is_sure = by_label[best] >= part.min_confidence
+                # A doubtful pest is a needless spray, and doubtful debris a lost count. Bycatch is neither.
+                is_sure = by_label[best] >= part.min_confidence or part.roles[best] == "other"
                 namings.append(Naming(best if is_sure else UNKNOWN, by_label[best], by_label))
         return namings
 

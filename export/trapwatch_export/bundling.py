@@ -7,13 +7,17 @@ from trapwatch_core.bundle import Bundle, Manifest, Part
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_export.parts import export_classifier, export_finder
 from trapwatch_train import runs
+from trapwatch_train.naming.loading import NAMING_KINDS
 
 # By kind of run: the part of a bundle that it becomes, and how.
-_EXPORTERS = {"finder": ("finder", export_finder), "classifier": ("classifier", export_classifier)}
+_EXPORTERS = {
+    "finder": ("finder", export_finder),
+    **dict.fromkeys(NAMING_KINDS, ("classifier", export_classifier)),
+}
 
 
 def export_bundle(sources: Sequence[Path], out: Path, base: Path | None = None) -> None:
-    """A part that no run gives comes from `base`, by default the starter, so a bundle always runs on a trap."""
+    """A part that no run gives comes from `base`, by default the starter: a bundle always runs on a trap."""
     kinds = [runs.kind_of(run) for run in sources]
     if strangers := set(kinds) - _EXPORTERS.keys():
         raise TrapwatchError(f"a run of kind '{strangers.pop()}' cannot be exported")

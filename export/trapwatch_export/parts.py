@@ -1,6 +1,6 @@
 """Exports a finder's or a classifier's run as one part of a bundle."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,54 +9,79 @@ from torch import nn
 
 from trapwatch_core.arrays import Array
 from trapwatch_core.boxes import Found
-from trapwatch_core.bundle import ClassifierPart, FinderPart, Precision
-from trapwatch_core.crops import to_squares
+from trapwatch_core.bundle import ClassifierPart, FinderPart, Part, Precision
+from trapwatch_core.finding import find_insects
+from trapwatch_core.photos import Photo
 from trapwatch_edge.backends.contract import Runner
 from trapwatch_export.graphs import to_onnx
-from trapwatch_export.precisions import Checked, Trial, check_precisions
+from trapwatch_export.precisions import MAX_LOSS, Checked, Trial, check_precisions
 from trapwatch_train import runs
-from trapwatch_train.classifier import training as classifier
-from trapwatch_train.classifier.network import PLAIN, build_classifier
-from trapwatch_train.finder import training as finder
+from trapwatch_train.classifier.network import PlainClassifier
+from trapwatch_train.data.examples import Example, Labelled, read_pictures
+from trapwatch_train.finder.model import WEAKEST_SCORE, as_callable, load_finder
 from trapwatch_train.finder.patches import Patches
 from trapwatch_train.finder.scoring import hits, score_finder
+from trapwatch_train.finder.training import FinderSettings, load_data
+from trapwatch_train.finder.verifier import CloseUps
+from trapwatch_train.naming.loading import load_run
+from trapwatch_train.naming.model import NamingModel, mean_recall
 
 Files = dict[str, bytes]
 FREE = torch.export.Dim.DYNAMIC
+_LARGE_MODEL = 50e6  # parameters; such a model takes seconds for each photo checked
 
 
 def export_finder(run: Path) -> tuple[FinderPart, Files]:
-    network, min_score = finder.load_finder(run)
-    data = finder.load_data(runs.read_settings(run, finder.FinderSettings))
-    source = finder.as_callable(network)
-    expected = finder.find_all(source, data.judged_on, min_score)
+    finder = load_finder(run)
+    data = load_data(runs.read_settings(run, FinderSettings))
+    frames, min_score = data.judged_on, finder.min_score
+    expected = finder.find_all(frames)
+    stages = {"finder": as_callable(finder.network), "verifier": as_callable(finder.verifier)}
+    # Augmented examples, so that the ranges also cover cards and light unlike the training frames'.
+    patches, random = Patches(data.sets, [], batch_size=16), np.random.default_rng(0)
+    close_ups = CloseUps(patches, [Found(frame.boxes[:0], np.zeros(0)) for frame in patches.frames])
 
-    def try_out(runner: Runner) -> Trial:
-        found = finder.find_all(lambda tile: runner({"pixels": tile}), data.judged_on, min_score)
-        score = score_finder(found, [frame.boxes for frame in data.judged_on], min_score)
-        return Trial(score.ap50, _agreement(found, expected, min_score))
+    def export_stage(
+        name: str, network: nn.Module, free: dict[int, object], draw: Callable[[], Array]
+    ) -> Checked:
+        source = stages[name]
 
-    def calibration() -> Iterator[dict[str, Array]]:
-        # Augmented patches, so that the ranges also cover cards and light unlike the training frames'.
-        patches, random = Patches(data.sets, [], batch_size=16), np.random.default_rng(0)
-        for _ in range(24):
-            grid = patches(random)["pixels"].numpy()
-            yield {"pixels": np.vstack([np.hstack(list(row)) for row in np.split(grid, 4)])[None]}
+        def try_out(runner: Runner) -> Trial:
+            first, second = {**stages, name: lambda pixels: runner({"pixels": pixels})}.values()
+            found = [
+                find_insects(first, Photo.open(f.path), min_score, WEAKEST_SCORE, second) for f in frames
+            ]
+            score = score_finder(found, [frame.boxes for frame in frames], min_score)
+            return Trial(score.ap50, _agreement(found, expected, min_score))
 
-    graph = to_onnx(network, {"pixels": np.zeros((1, 256, 320, 3), np.uint8)}, {"pixels": {1: FREE, 2: FREE}})
-    metric = "held_back_ap50" if data.held_back else None
-    checked = check_precisions(
-        "finder", graph, lambda inputs: source(inputs["pixels"]), try_out, calibration(), metric
+        graph = to_onnx(network, {"pixels": draw()}, {"pixels": free})
+        samples = ({"pixels": draw()} for _ in range(24))
+        metric = "held_back_ap50" if data.held_back else None
+        # The two stages share the one point that reduced precision may cost.
+        return check_precisions(
+            name, graph, lambda inputs: source(inputs["pixels"]), try_out, samples, metric, MAX_LOSS / 2
+        )
+
+    def mosaic() -> Array:
+        return np.vstack([np.hstack(list(row)) for row in np.split(patches(random)["pixels"].numpy(), 4)])[
+            None
+        ]
+
+    first = export_stage("finder", finder.network, {1: FREE, 2: FREE}, mosaic)
+    second = export_stage("verifier", finder.verifier, {0: FREE}, lambda: close_ups(random)["pixels"].numpy())
+    (names, files), (verifier_names, verifier_files) = (
+        name_files("finder", first),
+        name_files("verifier", second),
     )
-    names, files = name_files("finder", checked)
     part = FinderPart(
         graphs=names,
+        verifier=Part(graphs=verifier_names, measured=second.measured),
         weights="finder.safetensors",
         min_score=min_score,
-        measured=checked.measured,
-        credits=runs.read_result(run, finder.FinderResult).credits,
+        measured=first.measured,
+        credits=finder.credits,
     )
-    return part, {**files, "finder.safetensors": (run / runs.WEIGHTS).read_bytes()}
+    return part, {**files, **verifier_files, "finder.safetensors": (run / runs.WEIGHTS).read_bytes()}
 
 
 def _agreement(found: list[Found], expected: list[Found], min_score: float) -> float:
@@ -70,55 +95,59 @@ def _agreement(found: list[Found], expected: list[Found], min_score: float) -> f
 
 
 def export_classifier(run: Path) -> tuple[ClassifierPart, Files]:
-    settings = runs.read_settings(run, classifier.ClassifierSettings)
-    result = runs.read_result(run, classifier.ClassifierResult)
-    network = build_classifier(settings.backbone, len(result.classes), pretrained=False)
-    runs.load_weights(run, network)
-    training, held_back = classifier.load_data(settings)
-    judges = held_back if held_back.examples else training
-    labels = [one.label for one in result.classes]
-    truth = [labels.index(example.label) for example in judges.examples]
-    squares = to_squares(judges.pictures, result.side)
-    expected = classifier.predict(network, squares).argmax(axis=1)
+    """Any model that names insects: the crop classifier, MMFGT or the fusion model."""
+    model, result = load_run(run)
+    random = np.random.default_rng(0)
+    is_plain = any(isinstance(part, PlainClassifier) for part in model.network.modules())
+
+    def read(examples: list[Example]) -> Labelled:
+        return Labelled(examples, read_pictures(examples, model.side, model.full_detail))
+
+    examples = result.held_back or result.training
+    is_large = sum(weight.numel() for weight in model.network.parameters()) > _LARGE_MODEL
+    judges = read([examples[i] for i in random.permutation(len(examples))[: 32 if is_large else 2000]])
+    expected = model.predict(judges.pictures, judges.texts)
 
     def try_out(runner: Runner) -> Trial:
-        scores = np.concatenate(
-            [runner({"pixels": squares[at : at + 32]}) for at in range(0, len(squares), 32)]
-        )
-        return Trial(classifier.mean_recall(scores, truth), float((scores.argmax(axis=1) == expected).mean()))
+        scores = model.predict(judges.pictures, judges.texts, runner)
+        agreement = float((scores.argmax(axis=1) == expected.argmax(axis=1)).mean())
+        return Trial(mean_recall(scores, model.truth(judges)), agreement)
 
     def calibration() -> Iterator[dict[str, Array]]:
         _, classes, counts = np.unique(
-            [e.label for e in training.examples], return_inverse=True, return_counts=True
+            [e.label for e in result.training], return_inverse=True, return_counts=True
         )
-        odds = 1 / counts[classes] / len(counts)
-        for batch in np.random.default_rng(0).choice(len(odds), (16, 32), p=odds):
-            yield {"pixels": to_squares([training.pictures[index] for index in batch], result.side)}
+        chosen = random.choice(len(classes), 512, p=1 / counts[classes] / len(counts))
+        pictures = read([result.training[index] for index in chosen]).pictures
+        for start in range(0, len(pictures), 32):
+            yield model.input(pictures[start : start + 32])
 
-    example = {"pixels": np.zeros((2, result.side, result.side, 3), np.uint8)}
-    graph = to_onnx(nn.Sequential(network, nn.Softmax(1)), example, {"pixels": {0: FREE}})
-    metric = "held_back_mean_recall" if held_back.examples else None
-    # timm's networks have signed activations: in INT8 they lose accuracy, and TensorRT refuses them.
-    samples = calibration() if settings.backbone == PLAIN else None
+    example = model.input(judges.pictures[:1] * 2, ["a small green insect", ""])
+    graph = to_onnx(model.network, example, {name: {0: FREE} for name in example})
+    metric = f"mean_recall_on_{len(judges)}_held_back" if result.held_back else None
+    # Other networks have signed activations: in INT8 they lose accuracy, and TensorRT refuses them.
     checked = check_precisions(
-        "classifier",
-        graph,
-        lambda inputs: classifier.predict(network, inputs["pixels"]),
-        try_out,
-        samples,
-        metric,
+        "classifier", graph, model.run, try_out, calibration() if is_plain else None, metric
     )
     names, files = name_files("classifier", checked)
+    if model.tokenizer:
+        files["tokenizer.json"] = model.tokenizer.encode()
     part = ClassifierPart(
         graphs=names,
-        roles={one.label: one.role for one in result.classes},
-        side=result.side,
-        full_detail=settings.full_detail,
-        min_confidence=min(0.5, 2 / len(labels)),
+        roles={one.label: one.role for one in model.classes},
+        side=model.side,
+        full_detail=model.full_detail,
+        min_confidence=_min_confidence(model),
+        tokenizer="tokenizer.json" if model.tokenizer else None,
         measured=checked.measured,
-        credits=settings.credits,
+        credits=runs.credits_of(run),
     )
     return part, files
+
+
+def _min_confidence(model: NamingModel) -> float:
+    """A model with a debris class is meant for a trap's cards, where most things are none of its species."""
+    return 0.7 if any(one.role == "debris" for one in model.classes) else min(0.5, 2 / len(model.classes))
 
 
 def name_files(part: str, checked: Checked) -> tuple[dict[Precision, str], Files]:

@@ -41,6 +41,7 @@ def check_precisions(
     try_out: Callable[[Runner], Trial],
     calibration: Iterable[dict[str, Array]] | None,
     metric: str | None,
+    max_loss: float = MAX_LOSS,
 ) -> Checked:
     """`metric` names the accuracy in the manifest; None means that it was not measured on held-back data."""
     backend = OnnxRuntimeBackend()
@@ -59,7 +60,7 @@ def check_precisions(
         graphs["int8"] = to_int8(graph, calibration)
     for precision in list(graphs):
         trial = trials.get(precision) or try_out(backend.load(graphs[precision], {}))
-        holds = trial.accuracy >= trials["float32"].accuracy - MAX_LOSS and trial.agreement >= MIN_AGREEMENT
+        holds = trial.accuracy >= trials["float32"].accuracy - max_loss and trial.agreement >= MIN_AGREEMENT
         accuracy = f"{metric} {trial.accuracy:.3f}, " if metric else ""
         verdict = "kept" if holds or precision == "float32" else "left out"
         log.info(

@@ -40,7 +40,6 @@ def test_problems_are_reported_by_name_and_the_rest_is_kept(tmp_path, caplog):
         "broken.jpg: not a JPEG",
         "line 6: left out: no file",
         "'green  APHID'",
-        "'mite' has one photo",
     ):
         assert problem in caplog.text
 

@@ -80,3 +80,30 @@ def part_of(random: Random, pixels: Pixels, least: float) -> Pixels:
     height, width = np.ceil(full * random.uniform(least, 1, 2)).astype(int)
     top, left = random.integers(full - (height, width) + 1)
     return pixels[top : top + height, left : left + width]
+
+
+def fade(random: Random, crop: Pixels, card: Floats) -> Pixels:
+    """A black insect as a brighter lamp shows it: brown or grey, and half transparent."""
+    darkness = np.clip(1 - crop[..., :2].mean(axis=2, keepdims=True) / max(card[:2].mean(), 1), 0, 1)
+    body = random.uniform(70, 190) * np.array([1, random.uniform(0.75, 1), random.uniform(0.15, 0.6)])
+    cover = darkness * random.uniform(0.5, 1)
+    return np.asarray(crop + cover * body, np.float32).clip(0, 255).astype(np.uint8)
+
+
+def add_glint(random: Random, crop: Pixels) -> Pixels:
+    """Light caught in the glue: pale like a whitefly, but a streak, a spatter or a haze."""
+    side = 64
+    light = np.zeros((side, side), np.uint8)
+    kind = random.integers(3)
+    for _ in range(random.integers(1, 4) if kind == 0 else random.integers(4, 10) if kind == 1 else 1):
+        steps = random.normal(0, 2, (random.integers(6, 14) if kind == 0 else 2, 2)) + random.normal(
+            0, 2.2, 2
+        )
+        path = steps.cumsum(axis=0)
+        path += side / 2 - path.mean(axis=0) + random.normal(0, 2 if kind == 2 else 7, 2)
+        thickness = random.integers(12, 30) if kind == 2 else random.integers(1, 5)
+        cv2.polylines(light, [path.astype(np.int32)], False, (255,), int(thickness), cv2.LINE_AA)
+    soft = cv2.GaussianBlur(light, (0, 0), random.uniform(5, 9) if kind == 2 else random.uniform(0.4, 1.4))
+    opacity = soft[..., None] / 255 * random.uniform(0.25, 0.55 if kind == 2 else 0.95)
+    card = cv2.resize(np.ascontiguousarray(crop), (side, side))
+    return np.asarray(card + opacity * (np.array([255, 250, 225]) - card), np.uint8)

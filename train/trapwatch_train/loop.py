@@ -55,7 +55,7 @@ def is_leader() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def _half_type() -> torch.dtype | None:
+def half_type() -> torch.dtype | None:
     if torch.cuda.is_available():
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     # Without these instructions bfloat16 is emulated, and slower than float32.
@@ -63,13 +63,13 @@ def _half_type() -> torch.dtype | None:
 
 
 def mixed_precision() -> AbstractContextManager[object]:
-    return torch.autocast(device().type, _half_type(), enabled=_half_type() is not None)
+    return torch.autocast(device().type, half_type(), enabled=half_type() is not None)
 
 
 def fit(training: Training, run: Path) -> list[dict[str, float]]:
     """Train to the last step, going on from the checkpoint in `run` if any. Returns the learning curve."""
     objective = training.objective.to(device())
-    scaler = torch.amp.GradScaler(device().type, enabled=_half_type() == torch.float16)
+    scaler = torch.amp.GradScaler(device().type, enabled=half_type() == torch.float16)
     peak_rates = [group["lr"] for optimiser in training.optimisers for group in optimiser.param_groups]
     checkpoint = Checkpoint(run / f"{training.name}.checkpoint", objective, training.optimisers)
     done, curve = checkpoint.load()

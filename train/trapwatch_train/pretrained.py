@@ -20,6 +20,18 @@ def timm_backbone(name: str, pretrained: bool, **options: Any) -> Any:
         ) from error
 
 
+def train_only_last_blocks(backbone: nn.Module, count: int | None) -> None:
+    """Freeze all that comes before the last `count` residual blocks. None leaves everything to train."""
+    blocks = [part for part in backbone.modules() if type(part).__name__.endswith(("Block", "Bottleneck"))]
+    if count is None or count >= len(blocks):
+        return
+    first = next(blocks[-count].parameters()) if count else None
+    for weight in backbone.parameters():
+        if weight is first:
+            break
+        weight.requires_grad_(False)
+
+
 class Normalise(nn.Module):
     """uint8 (batch, height, width, 3) to a timm model's input. The statistics belong to its weights."""
 

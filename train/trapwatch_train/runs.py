@@ -70,6 +70,10 @@ def kind_of(run: Path) -> str:
     return str(_read(run / _SETTINGS).get("kind"))
 
 
+def credits_of(run: Path) -> list[str]:
+    return list(_read(run / _SETTINGS)["credits"])
+
+
 def read_settings(run: Path, record: type[SomeRecord]) -> SomeRecord:
     fields = _read(run / _SETTINGS)
     fields.pop("data_mark", None)

@@ -1,13 +1,12 @@
 """`trapwatch detect`: finds and names the insects in photos."""
 
 import json
-import os
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from pathlib import Path
 
 from trapwatch.arguments import add_model_flags, fraction
-from trapwatch.batch import for_each
+from trapwatch.batch import for_each, picture_paths
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,7 +22,7 @@ def run(args: Namespace) -> int:
     from trapwatch_edge.recogniser import Recogniser
 
     paths = expand_folders(args.photos)
-    pictures = _picture_paths(paths, args.save) if args.save else {}
+    pictures = picture_paths(paths, args.save) if args.save else {}
 
     def detect(path: Path) -> None:
         photo = Photo.open(path)
@@ -50,17 +49,3 @@ def run(args: Namespace) -> int:
 
     with Recogniser(args.model, args.backend, args.threads) as recogniser:
         return for_each(paths, detect)
-
-
-def _picture_paths(photos: list[Path], folder: Path) -> dict[Path, Path]:
-    """Subfolders are kept, and a suffix is added, so that no picture replaces a photo or another picture."""
-    from trapwatch_core.photos import ANNOTATED_SUFFIX
-
-    full = {photo: Path(os.path.normpath(photo.absolute())) for photo in photos}
-    root = os.path.commonpath([path.parent for path in full.values()])
-    stems = Counter(path.with_suffix("") for path in full.values())
-    pictures = {}
-    for photo, path in full.items():
-        name = path.stem if stems[path.with_suffix("")] == 1 else path.name
-        pictures[photo] = folder / path.parent.relative_to(root) / (name + ANNOTATED_SUFFIX)
-    return pictures

@@ -3,7 +3,7 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
 
-from trapwatch.arguments import positive
+from trapwatch.arguments import fraction, positive
 
 
 def _absolute(text: str) -> Path:
@@ -37,33 +37,63 @@ def add_arguments(parser: ArgumentParser) -> None:
     finder.add_argument(
         "--paste", action="append", type=_absolute, metavar="CROPS", help="insects to paste in"
     )
+    finder.add_argument("--verifier-steps", type=positive, metavar="N", help="default: half of --steps")
     start = finder.add_mutually_exclusive_group()
     start.add_argument(
-        "--base", type=_absolute, metavar="M", help="bundle to fine-tune (default: the starter)"
+        "--base", type=_absolute, metavar="M", help="bundle or run to fine-tune (default: the starter)"
     )
     start.add_argument("--from-scratch", action="store_true")
 
-    classifier = add_kind("classifier", "learn to name crops, from class folders, a CSV or frames with boxes")
+    def add_naming_kind(name: str, summary: str) -> ArgumentParser:
+        kind = add_kind(name, f"{summary}, from class folders, a CSV or frames with boxes")
+        kind.add_argument("--classes", type=_absolute, metavar="CSV", help="label,role[,description]")
+        kind.add_argument("--rename", action="append", metavar="OLD=NEW", help="give a label another name")
+        kind.add_argument("--hold-back", type=fraction, metavar="SHARE", help="to judge on (default: 0.15)")
+        kind.add_argument("--side", type=positive, metavar="PIXELS", help="of the network's input")
+        return kind
+
+    def add_paper_flags(kind: ArgumentParser) -> None:
+        kind.add_argument("--recipe", choices=["paper"], help="start from the paper's settings")
+        kind.add_argument("--epochs", type=positive, metavar="N")
+        kind.add_argument("--trainable-blocks", type=int, metavar="N", help="counted from the backbone's end")
+        kind.add_argument("--text-model", metavar="NAME", help="a Hugging Face name, or a folder")
+
+    add_kind("rcnn", "train Faster R-CNN on ResNet-18 to find insects, for the workstation")
+
+    classifier = add_naming_kind("classifier", "train the trap's small classifier")
     add_partly_boxed(classifier)
-    classifier.add_argument("--classes", type=_absolute, metavar="CSV", help="label,role for each class")
-    classifier.add_argument("--rename", action="append", metavar="OLD=NEW", help="give a label another name")
     classifier.add_argument("--backbone", metavar="NAME", help="a timm model, or 'plain' for the fastest")
-    classifier.add_argument("--side", type=positive, metavar="PIXELS", help="default: to suit the crops")
     summary = "bundle or run whose false finds teach debris (default: the starter)"
     classifier.add_argument("--finder", type=_absolute, metavar="M", help=summary)
 
+    mmfgt = add_naming_kind("mmfgt", "train the fine-grained image and text transformer")
+    add_paper_flags(mmfgt)
+    mmfgt.add_argument("--backbone", dest="backbones", action="append", metavar="NAME", help="a timm model")
+    mmfgt.add_argument("--parts", choices=["none", "only", "beside"], help="what the last block sees")
+    mmfgt.add_argument(
+        "--description-attention", action="store_true", help="image parts attend to descriptions"
+    )
+    mmfgt.add_argument(
+        "--unlabelled", action="append", type=_absolute, metavar="PHOTOS", help="to self-supervise on"
+    )
+    mmfgt.add_argument("--self-supervised-steps", type=int, metavar="N")
+    mmfgt.add_argument("--self-supervised-rate", type=float, metavar="RATE")
+    mmfgt.add_argument("--region-matching", action="store_true", help="add EsViT's loss to self-supervision")
+    mmfgt.add_argument("--views", type=positive, metavar="N", help="cached views of each photo")
+    mmfgt.add_argument("--cache", type=_absolute, metavar="DIR", help="share frozen features between runs")
+
+    fusion = add_naming_kind("fusion", "train ResNet and a text model, and fuse their scores")
+    add_paper_flags(fusion)
+    fusion.add_argument("--backbone", metavar="NAME", help="a timm model")
+    fusion.add_argument("--fuser", choices=["weighted-average", "linear-regression", "random-forest"])
+
 
 def run(args: Namespace) -> int:
-    from trapwatch_train.runs import parse
+    from trapwatch_train.kinds import train
 
-    given = {key: value for key, value in vars(args).items() if key not in ("command", "out")}
-    if args.kind == "finder":
-        from trapwatch_train.finder.training import FinderSettings, train_finder
-
-        train_finder(parse(FinderSettings, given), args.out)
+    train({key: value for key, value in vars(args).items() if key not in ("command", "out")}, args.out)
+    if args.kind == "rcnn":
+        print(f"Trained. Next: trapwatch evaluate {args.out} DATA")
     else:
-        from trapwatch_train.classifier.training import ClassifierSettings, train_classifier
-
-        train_classifier(parse(ClassifierSettings, given), args.out)
-    print(f"Trained. Next: trapwatch export {args.out} --out NAME.trapmodel")
+        print(f"Trained. Next: trapwatch export {args.out} --out NAME.trapmodel")
     return 0

@@ -7,9 +7,10 @@ import numpy as np
 from trapwatch_core.arrays import Boxes, Pixels
 from trapwatch_core.boxes import areas, intersection
 from trapwatch_core.crops import cut_crops
-from trapwatch_core.finding import Network, find_insects
+from trapwatch_core.finding import find_insects
 from trapwatch_core.photos import Photo
 from trapwatch_train.data.frames import Frame
+from trapwatch_train.finder.model import Finder, as_callable
 
 _WEAKEST = 0.03
 _RANDOM_BOXES = 60  # per frame
@@ -24,11 +25,12 @@ class Mined:
     cards: list[Pixels] = field(default_factory=list)
 
 
-def mine(frames: list[Frame], finder: Network, sure_score: float, full_detail: bool, seed: int) -> Mined:
+def mine(frames: list[Frame], finder: Finder, seed: int) -> Mined:
     random, mined = np.random.default_rng(seed), Mined()
+    sure_score = finder.min_score
     for frame in frames:
         photo = Photo.open(frame.path)
-        found = find_insects(finder, photo, sure_score, _WEAKEST)
+        found = find_insects(as_callable(finder.network), photo, sure_score, _WEAKEST)
         found = found[_clear_of(found.boxes, frame.boxes)]
         sides = random.uniform(24, 110, (_RANDOM_BOXES * (4 if frame.partly_boxed else 1), 1))
         corners = random.random((len(sides), 2)) * np.maximum((frame.width, frame.height) - sides, 0)
@@ -36,16 +38,19 @@ def mine(frames: list[Frame], finder: Network, sure_score: float, full_detail: b
         bare = anywhere[_clear_of(anywhere, np.vstack([frame.boxes, found.boxes[found.scores > 0.1]]))]
 
         def cut(boxes: Boxes, photo: Photo = photo) -> list[Pixels]:
-            return [crop.copy() for crop in cut_crops(photo, boxes, full_detail)]
+            return [crop.copy() for crop in cut_crops(photo, boxes, full_detail=True)]
 
         cards = cut(bare)
         mined.cards += cards
-        mined.debris += cards[::3]
+        mined.debris += cards[::2]
         if frame.partly_boxed:
-            mined.unnamed_on_partly_boxed += cut(found.boxes)
+            mined.unnamed_on_partly_boxed += cut(
+                np.vstack([found.boxes, *[found.boxes[found.scores > sure_score]] * 2])
+            )
         else:
-            mined.debris += cut(found.boxes[found.scores < 0.3 * sure_score])
-            mined.unnamed += cut(found.boxes[found.scores >= 0.3 * sure_score])
+            # Only the faintest are taught as debris: an insect named debris is a lost count.
+            mined.debris += cut(found.boxes[found.scores < 0.1 * sure_score])
+            mined.unnamed += cut(found.boxes[found.scores >= 0.1 * sure_score])
     return mined
 
 

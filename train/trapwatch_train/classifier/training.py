@@ -1,7 +1,7 @@
 """Trains the trap's crop classifier."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -10,32 +10,27 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from trapwatch_core.arrays import Floats, Pixels
-from trapwatch_core.crops import to_squares
-from trapwatch_core.errors import TrapwatchError
 from trapwatch_train import runs
 from trapwatch_train.classifier.mining import Mined, mine
 from trapwatch_train.classifier.network import PLAIN, build_classifier
 from trapwatch_train.classifier.views import Pool, Views
-from trapwatch_train.data.classes import Class, read_classes
-from trapwatch_train.data.examples import Example, label_key, read_examples, read_pictures
+from trapwatch_train.data.classes import Class
+from trapwatch_train.data.examples import Example, Labelled, label_key, read_pictures
 from trapwatch_train.data.frames import Frame, read_frames
-from trapwatch_train.data.holding_back import split_off_validation
-from trapwatch_train.finder.training import as_callable, load_finder
+from trapwatch_train.finder.model import load_finder
 from trapwatch_train.loop import Batch, Training, fit
 from trapwatch_train.muon import muon_and_adam
+from trapwatch_train.naming.model import NamingModel, Probabilities
+from trapwatch_train.naming.run import NamingResult, NamingSettings, classes_of, finish_run, load_labelled
 
 log = logging.getLogger(__name__)
 
 _LARGEST_SIDE = 192
 
 
-class ClassifierSettings(runs.Settings):
+class ClassifierSettings(NamingSettings):
     kind: Literal["classifier"] = "classifier"
-    data: list[Path]
     partly_boxed: list[Path] = []
-    classes: Path | None = None
-    rename: list[str] = []
     finder: Path | None = None  # a bundle or a run; None is the starter
     backbone: str = "mobilenetv3_large_100.ra_in1k"
     side: int | None = Field(None, ge=16, le=1024, multiple_of=2)
@@ -47,35 +42,6 @@ class ClassifierSettings(runs.Settings):
     def full_detail(self) -> bool:
         """The plain network is there for speed, so it spares the trap a second decode."""
         return self.backbone != PLAIN
-
-
-class ClassifierResult(runs.Record):
-    classes: list[Class]
-    side: int
-    curve: list[dict[str, float]]
-
-
-@dataclass(frozen=True)
-class Labelled:
-    examples: list[Example]
-    pictures: list[Pixels]
-
-
-def load_data(settings: ClassifierSettings) -> tuple[Labelled, Labelled]:
-    """What to train on, and what is held back. Test splits are never used."""
-    if not all("=" in pair for pair in settings.rename):
-        raise TrapwatchError("--rename takes OLD=NEW")
-    rename = dict(pair.split("=", 1) for pair in settings.rename)
-    examples = [
-        one for one in read_examples(settings.data + settings.partly_boxed, rename) if one.split != "test"
-    ]
-    pictures = read_pictures(examples, settings.side or _LARGEST_SIDE, settings.full_detail)
-    held = split_off_validation(examples, pictures, 0.15, settings.seed)
-    training, held_back = (
-        Labelled([examples[i] for i in np.flatnonzero(side)], [pictures[i] for i in np.flatnonzero(side)])
-        for side in (~held, held)
-    )
-    return training, held_back
 
 
 class AllowedClassLoss(nn.Module):
@@ -92,8 +58,14 @@ class AllowedClassLoss(nn.Module):
         return loss
 
 
-def train_classifier(settings: ClassifierSettings, run: Path) -> ClassifierResult:
-    training, held_back = load_data(settings)
+def train_classifier(settings: ClassifierSettings, run: Path) -> None:
+    sources = settings.data + settings.partly_boxed
+    # Training sees every detail, and blurs it itself: sharpness must not tell one camera's classes apart.
+    training, held_back = load_labelled(sources, settings, settings.side or _LARGEST_SIDE)
+    if not settings.full_detail:
+        held_back = Labelled(
+            held_back.examples, read_pictures(held_back.examples, _LARGEST_SIDE, full_detail=False)
+        )
     is_plain = settings.backbone == PLAIN
     usual_side = np.quantile([max(picture.shape[:2]) for picture in training.pictures], 0.75)
     side = settings.side or (48 if is_plain else int(np.clip(32 * round(usual_side / 32), 64, _LARGEST_SIDE)))
@@ -104,37 +76,26 @@ def train_classifier(settings: ClassifierSettings, run: Path) -> ClassifierResul
     settings = settings.model_copy(update=resolved)
 
     frames = _frames_behind(training.examples, settings)
-    labels = sorted({example.label for example in training.examples + held_back.examples})
-    if frames and "debris" not in map(label_key, labels):
-        labels.append("debris")
-    if len(labels) < 2:
-        raise TrapwatchError(f"a classifier needs two classes or more, but the data has only {labels}")
-    classes = read_classes(labels, settings.data + settings.partly_boxed, settings.classes)
-    runs.start(run, settings, (training.examples, labels))
-    log.info("Training on %d crops; %d held back", len(training.examples), len(held_back.examples))
-    mined = Mined()
-    if frames:
-        finder, sure_score = load_finder(settings.finder)
-        mined = mine(frames, as_callable(finder), sure_score, settings.full_detail, settings.seed)
+    classes = classes_of(training + held_back, sources, settings, with_debris=bool(frames))
+    runs.start(run, settings, (training.examples, classes))
+    mined = mine(frames, load_finder(settings.finder), settings.seed) if frames else Mined()
 
     network = build_classifier(settings.backbone, len(classes), pretrained=True)
     adam = [torch.optim.AdamW(network.parameters(), rate, weight_decay=0.05, fused=True)]
     optimisers = muon_and_adam(network, rate, weight_decay=0.05) if is_plain else adam
     views = Views(_pools(training, mined, classes), mined.cards, side, batch_size)
 
-    def validate() -> dict[str, float]:
-        if not held_back.examples:
-            return {}
-        scores = predict(network, to_squares(held_back.pictures, side))
-        return {"mean_recall": mean_recall(scores, [labels.index(one.label) for one in held_back.examples])}
-
+    model = NamingModel(Probabilities(network), classes, side, full_detail=settings.full_detail)
     objective = AllowedClassLoss(network)
-    curve = fit(
-        Training(objective, list(optimisers), views, steps, settings.seed, "classifier", validate), run
+    job = Training(
+        objective, list(optimisers), views, steps, settings.seed, "classifier", lambda: model.score(held_back)
     )
-    result = ClassifierResult(classes=classes, side=side, curve=curve)
-    runs.finish(run, network, result)
-    return result
+    finish_run(run, model, {"classifier": fit(job, run)}, training, held_back)
+
+
+def rebuild_classifier(run: Path, result: NamingResult) -> nn.Module:
+    backbone = runs.read_settings(run, ClassifierSettings).backbone
+    return Probabilities(build_classifier(backbone, len(result.classes), pretrained=False))
 
 
 def _frames_behind(examples: list[Example], settings: ClassifierSettings) -> list[Frame]:
@@ -144,34 +105,21 @@ def _frames_behind(examples: list[Example], settings: ClassifierSettings) -> lis
         for source in settings.data + settings.partly_boxed
         if source.is_dir() or source.suffix.lower() == ".json"
         for frame in read_frames(source)
-        if frame.path in paths
+        # Partly boxed frames are few, and what is mined from them is never among the held-back crops.
+        if frame.path in paths or (source in settings.partly_boxed and frame.split != "test")
     ]
 
 
 def _pools(training: Labelled, mined: Mined, classes: list[Class]) -> list[Pool]:
     """Rare classes are drawn more often than their share, but common bycatch stays the likeliest answer."""
+    is_bycatch = np.array([one.role in ("other", "debris") for one in classes])
     pools = []
     for index, one in enumerate(classes):
         crops = [p for p, e in zip(training.pictures, training.examples, strict=True) if e.label == one.label]
         crops += mined.debris if label_key(one.label) == "debris" else []
         odds = len(crops) ** 0.33 * (0.4 if one.role == "debris" else 1)
-        pools.append(Pool(crops, np.arange(len(classes)) == index, odds))
-    is_bycatch = np.array([one.role in ("other", "debris") for one in classes])
+        pools.append(Pool(crops, np.arange(len(classes)) == index, odds, one.role))
     # Unboxed things on partly boxed frames are the only bycatch from the pests' own camera.
-    for crops, weight in ((mined.unnamed, 0.25), (mined.unnamed_on_partly_boxed, 0.8)):
-        pools.append(Pool(crops, is_bycatch, weight * len(crops) ** 0.33))
+    for crops, weight in ((mined.unnamed, 0.25), (mined.unnamed_on_partly_boxed, 1.5)):
+        pools.append(Pool(crops, is_bycatch, weight * len(crops) ** 0.33, role=None))
     return [pool for pool in pools if pool.crops]
-
-
-def predict(network: nn.Module, squares: Pixels) -> Floats:
-    """Probabilities, by class."""
-    logits = np.concatenate(
-        [as_callable(network)(squares[at : at + 64]) for at in range(0, len(squares), 64)]
-    )
-    return torch.from_numpy(logits).softmax(1).numpy()
-
-
-def mean_recall(scores: Floats, truth: list[int]) -> float:
-    """Accuracy with every class weighed alike."""
-    right = scores.argmax(axis=1) == truth
-    return float(np.mean([right[np.equal(truth, index)].mean() for index in set(truth)]))

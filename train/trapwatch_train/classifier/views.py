@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from trapwatch_core.arrays import Array, Pixels
+from trapwatch_core.bundle import Role
 from trapwatch_core.crops import to_squares
 from trapwatch_train import augment
 from trapwatch_train.augment import Random, log_uniform
@@ -26,6 +27,7 @@ class Pool:
     crops: list[Pixels]
     allowed: Array
     odds: float
+    role: Role | None  # None: not known
 
 
 class Views:
@@ -38,33 +40,47 @@ class Views:
         pools = [
             self.pools[index] for index in random.choice(len(odds), self.batch_size, p=odds / odds.sum())
         ]
-        views = [self._view(random, pool.crops[random.integers(len(pool.crops))]) for pool in pools]
+        views = [self._view(random, pool) for pool in pools]
         return {
             "pixels": torch.from_numpy(to_squares(views, self.side)),
             "allowed": torch.from_numpy(np.stack([pool.allowed for pool in pools])),
         }
 
-    def _view(self, random: Random, crop: Pixels) -> Pixels:
+    def _view(self, random: Random, pool: Pool) -> Pixels:
+        tried = random.integers(
+            len(pool.crops), size=4 if pool.role == "other" and random.random() < 0.5 else 1
+        )
+        crop = max(
+            (pool.crops[index] for index in tried), key=np.size
+        )  # most bycatch is tiny, and so blurred
         if max(crop.shape) > 1.5 * self.side:
             crop = _scaled(crop, 1.5 * self.side / max(crop.shape))
         colour = augment.card_colour(crop)
         rim = np.concatenate([crop[0], crop[-1], crop[:, 0], crop[:, -1]])
-        is_on_card = (np.abs(rim - colour).max(axis=1) < 30).mean() > 0.8
+        is_on_card = (np.abs(rim - colour).max(axis=1) < 35).mean() > 0.55
+        if pool.role == "other" and random.random() < 0.45:
+            crop = augment.fade(random, crop, colour)
+        if pool.role == "debris" and random.random() < 0.35:
+            crop = augment.add_glint(random, crop)
         if is_on_card and random.random() < 0.65:
             crop = self._moved(random, crop, colour)
         else:
             crop = augment.part_of(
                 random, np.rot90(crop, random.integers(4))[:, :: random.choice((1, -1))], 0.7
             )
-        if random.random() < 0.4 and min(crop.shape[:2]) > 12:
+        if random.random() < 0.5 and min(crop.shape[:2]) > 12:
             crop = _scaled(crop, log_uniform(random, max(0.3, 12 / min(crop.shape[:2])), 1))
-        return augment.vary_camera(random, np.ascontiguousarray(crop))
+        crop = np.ascontiguousarray(crop)
+        # Without this, an insect on a sheet of an unfamiliar colour is taken for debris, and lost.
+        if pool.role in ("other", "debris") and random.random() < 0.2:
+            crop = augment.recolour_card(random, crop)
+        return augment.vary_camera(random, crop)
 
     def _moved(self, random: Random, crop: Pixels, colour: Array) -> Pixels:
         """The insect at any angle, in a tighter or looser box, on another piece of card."""
         height, width = crop.shape[:2]
         matrix = augment.turn_and_flip(random, any_angle=True)
-        box = np.sqrt(matrix**2 @ (width**2, height**2)) * log_uniform(random, 0.65, 1.6)
+        box = np.sqrt(matrix**2 @ (width**2, height**2)) * log_uniform(random, 0.7, 1.8)
         width, height = np.maximum(box * random.uniform(0.88, 1.12, 2), 4).astype(int).tolist()
         centre = np.array(crop.shape[1::-1]) / 2 + random.normal(0, 0.05, 2) * box
         side = max(width, height)

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -30,26 +30,50 @@ class Example:
     box: tuple[float, ...] | None = None  # None is the whole photo
 
 
+@dataclass(frozen=True)
+class Labelled:
+    """Examples with their pixels."""
+
+    examples: list[Example]
+    pictures: list[Pixels]
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def __getitem__(self, indices: Iterable[int]) -> "Labelled":
+        chosen = list(indices)
+        return Labelled([self.examples[i] for i in chosen], [self.pictures[i] for i in chosen])
+
+    def __add__(self, other: "Labelled") -> "Labelled":
+        return Labelled(self.examples + other.examples, self.pictures + other.pictures)
+
+    @property
+    def texts(self) -> list[str]:
+        return [example.text for example in self.examples]
+
+
 def label_key(label: str) -> str:
     """Equal for labels that differ only in case or spaces."""
     return re.sub(r"[\s_]+", "", label).casefold()
 
 
+def renaming(pairs: Sequence[str]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise TrapwatchError("--rename takes OLD=NEW")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
 def read_examples(sources: Sequence[Path], rename: Mapping[str, str] | None = None) -> list[Example]:
     """Everything usable. What is not, is reported by name and left out."""
-    examples = [example for source in sources for example in _read_source(source)]
+    examples = [example for source in sources for example in read_source(source)]
     keys = {label_key(example.label) for example in examples}
     if strangers := [old for old in rename or {} if label_key(old) not in keys]:
         raise TrapwatchError(f"cannot rename '{strangers[0]}': the data has no such label")
     new_names = {label_key(old): new for old, new in (rename or {}).items()}
     examples = [replace(one, label=new_names.get(label_key(one.label), one.label)) for one in examples]
-    examples = _with_one_spelling([example for example in examples if example.box or _is_readable(example)])
-    counts = Counter(example.label for example in examples if example.split != "test")
-    for label in sorted({example.label for example in examples}):
-        if counts[label] == 0:
-            raise TrapwatchError(f"class '{label}' has test photos only")
-        if counts[label] == 1:
-            log.warning("class '%s' has one photo: it will be learnt poorly, and cannot be checked", label)
+    examples = _with_one_spelling(
+        [example for example in examples if example.box or is_readable(example.path)]
+    )
     return examples
 
 
@@ -68,12 +92,12 @@ def read_pictures(examples: Sequence[Example], side: int, full_detail: bool = Tr
     return [pictures[index] for index in range(len(examples))]
 
 
-def _read_source(source: Path) -> list[Example]:
+def read_source(source: Path) -> list[Example]:
     if source.is_file() and source.suffix.lower() != ".json":
         examples = list(_read_csv(source))
     elif frames := read_frames(source):
         examples = [
-            Example(frame.path, label, frame.split, group=str(frame.path), box=tuple(box))
+            Example(frame.path, label, frame.split, group=frame.path.stem, box=tuple(box))
             for frame in frames
             for label, box in zip(frame.labels, frame.boxes.tolist(), strict=True)
         ]
@@ -112,9 +136,9 @@ def _frame_of(crop: Path) -> str:
     return match[1] if match else ""
 
 
-def _is_readable(example: Example) -> bool:
+def is_readable(path: Path) -> bool:
     try:
-        whole_photo(Photo.open(example.path), 16)
+        whole_photo(Photo.open(path), 16)
     except PhotoError as error:
         log.warning("%s; left out", error)
         return False

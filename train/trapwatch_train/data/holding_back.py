@@ -50,7 +50,7 @@ def hold_back(labels: Sequence[str], family: Array, share: float, seed: int) -> 
     taken, chosen = np.zeros(parts.shape[1]), []
     for candidate in np.random.default_rng(seed).permutation(len(parts)):
         after = taken + parts[candidate]
-        if np.abs(after - share).sum() < np.abs(taken - share).sum() and after.max() < 0.51:
+        if np.abs(after - share).sum() < np.abs(taken - share).sum() and after.max() < min(0.51, 2.5 * share):
             taken = after
             chosen.append(candidate)
     return np.isin(family, chosen)

@@ -19,6 +19,7 @@ from trapwatch_train.finder.loss import draw_targets
 from trapwatch_train.loop import Batch
 
 SIDE = 192
+_ZOOMS = ((0.82, 1.25), (0.65, 2.2), (2.0, 4.0))  # usual, other cameras, close-ups
 _SMALLEST_VISIBLE = 4.0  # pixels a side
 
 
@@ -28,53 +29,56 @@ class Patches:
         self.frames = [frame for frames in sets for frame in frames]
         self.crops = crops
         self.batch_size = batch_size
-        # The square root lets a small set from another camera be heard beside a large one.
+        # The low power lets a small set from another camera be heard beside a large one.
         odds = []
         for frames in sets:
             insects = np.array([len(frame.boxes) + 20 for frame in frames])
-            odds.append(np.sqrt(insects) / np.sqrt(insects).sum() * np.sqrt(insects.sum()))
+            weight = insects.sum() ** 0.4 * (0.6 if frames[0].partly_boxed else 1)
+            odds.append(np.sqrt(insects) / np.sqrt(insects).sum() * weight)
         self.odds = np.concatenate(odds) / np.concatenate(odds).sum()
         self.shrinks = [working_shrink(frame) for frame in self.frames]
 
     def __call__(self, random: Random) -> Batch:
-        chosen = random.choice(len(self.frames), self.batch_size, p=self.odds)
-        patches = [self._patch(random, self.frames[index], self.shrinks[index]) for index in chosen]
-        columns = zip(("pixels", "targets", "known"), zip(*patches, strict=True), strict=True)
-        return {name: torch.from_numpy(np.stack(column)) for name, column in columns}
+        pixels, boxes, known = zip(*self.draw(random), strict=True)
+        columns = {"pixels": pixels, "targets": [draw_targets(own, SIDE) for own in boxes], "known": known}
+        return {name: torch.from_numpy(np.stack(column)) for name, column in columns.items()}
 
-    def _patch(self, random: Random, frame: Frame, shrink: int) -> tuple[Pixels, Floats, Array]:
-        zoom = log_uniform(
-            random, *[(0.75, 1.35), (0.6, 2.4), (2.0, 5.0)][random.choice(3, p=(0.76, 0.18, 0.06))]
-        )
-        stretch = log_uniform(random, 0.88, 1.14)
-        matrix = (
-            augment.turn_and_flip(random, random.random() < 0.25) * (stretch, 1 / stretch) * zoom / shrink
-        )
+    def draw(self, random: Random) -> list[tuple[Pixels, Boxes, Array]]:
+        """Each patch, its boxes, and which of its cells are known to hold nothing else."""
+        chosen = random.choice(len(self.frames), self.batch_size, p=self.odds)
+        return [self._patch(random, self.frames[index], self.shrinks[index]) for index in chosen]
+
+    def _patch(self, random: Random, frame: Frame, shrink: int) -> tuple[Pixels, Boxes, Array]:
+        zoom = log_uniform(random, *_ZOOMS[random.choice(3, p=(0.85, 0.11, 0.04))])
+        stretch = log_uniform(random, 0.93, 1.07)
+        matrix = augment.turn_and_flip(random, random.random() < 0.1) * (stretch, 1 / stretch) * zoom / shrink
         centre = random.uniform(0, (frame.width, frame.height))
-        if len(frame.boxes) and random.random() < 0.75:
-            # Close-ups favour large insects: a speck blown up five times teaches nothing.
+        if len(frame.boxes) and random.random() < 0.85:
+            # Close-ups favour large insects: a speck blown up four times teaches nothing.
             odds = areas(frame.boxes).astype(float) if zoom > 2 else np.ones(len(frame.boxes))
             insect = frame.boxes[random.choice(len(odds), p=odds / odds.sum())]
             centre = centres(insect) + random.uniform(-0.4, 0.4, 2) * SIDE * shrink / zoom
 
         detail = max(shrink // 2, 1)
-        source = _pixels(frame.path, detail)
+        source = frame_pixels(frame.path, detail)
         pixels = augment.warp(source, matrix * detail, centre / detail, SIDE, cv2.BORDER_CONSTANT)
         known = np.ones((SIDE // CELL, SIDE // CELL), bool)
         if frame.partly_boxed:
-            spots = _spots(frame, shrink)
+            spots = dark_spots(frame, shrink)
             step = shrink * CELL
             known = (
                 augment.warp(spots, matrix * shrink, centre / step, SIDE // CELL, cv2.BORDER_CONSTANT) == 0
             )
         boxes = _visible(_moved(frame.boxes, matrix, centre), known)
 
+        if zoom > 1.3 and random.random() < 0.5:  # a fixed-focus trap camera: large, but soft
+            pixels = np.asarray(cv2.GaussianBlur(pixels, (0, 0), random.uniform(0.4, 0.9) * zoom), np.uint8)
         # Another card colour can hide a pale insect, so it is kept from the frames that may hold them.
-        if not frame.partly_boxed and random.random() < (0.5 if zoom > 2 else 0.15):
+        if not frame.partly_boxed and random.random() < (0.5 if zoom > 2 else 0.08):
             pixels = augment.recolour_card(random, pixels)
-        elif self.crops and random.random() < (0.7 if frame.partly_boxed else 0.12):
+        elif self.crops and random.random() < (0.5 if frame.partly_boxed else 0.08):
             boxes = self._paste(random, pixels, boxes, zoom)
-        return augment.vary_camera(random, pixels), draw_targets(boxes, SIDE), known
+        return augment.vary_camera(random, pixels), boxes, known
 
     def _paste(self, random: Random, pixels: Pixels, boxes: Boxes, zoom: float) -> Boxes:
         for index in random.integers(len(self.crops), size=random.integers(1, 7)):
@@ -102,16 +106,19 @@ def working_shrink(frame: Frame) -> int:
 
 
 @lru_cache(maxsize=400)
-def _pixels(path: Path, shrink: int) -> Pixels:
+def frame_pixels(path: Path, shrink: int) -> Pixels:
     return Photo.open(path).pixels(shrink)
 
 
 @lru_cache(maxsize=400)
-def _spots(frame: Frame, shrink: int) -> Array:
-    """Cells that may hold an unboxed insect: whatever stands out, where the card is like that under the boxes."""
+def dark_spots(frame: Frame, shrink: int) -> Array:
+    """Cells that may hold an unboxed insect: dark spots, on card like that under the boxes.
+
+    Pale spots stay background: they are glints in the glue, which would pass for whiteflies.
+    """
     picture = Photo.open(frame.path).pixels(shrink)
     card = cv2.medianBlur(picture, 61)
-    spots = cv2.absdiff(picture, card).max(axis=2) > 18
+    spots = cv2.subtract(card, picture)[..., :2].max(axis=2) > 22
     if len(frame.boxes):
         x, y = (centres(frame.boxes) / shrink).astype(int).T
         spots &= np.abs(card - np.median(card[y, x], axis=0)).max(axis=2) < 70

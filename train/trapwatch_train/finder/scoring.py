@@ -48,4 +48,4 @@ def best_threshold(found: list[Found], truth: list[Boxes]) -> float:
     """The score at which misses and false finds cancel, so that counts come out unbiased."""
     scores = np.sort(np.concatenate([frame.scores for frame in found]))[::-1]
     total = sum(map(len, truth))
-    return round(float(np.clip(scores[total - 1] if 0 < total <= len(scores) else 0, 0.2, 0.7)), 3)
+    return round(float(np.clip(scores[total - 1] if 0 < total <= len(scores) else 0, 0.2, 0.9)), 3)

@@ -1,0 +1,76 @@
+"""Pest or not on agri12, with the fusion paper's split and captions."""
+
+import csv
+from collections import Counter
+
+import numpy as np
+import torch
+
+from shared import RUNS, data_folder, print_table
+from tomato8 import CACHE
+from trapwatch_train.data.examples import Labelled, read_examples, read_pictures
+from trapwatch_train.evaluation.outcome import Outcome
+from trapwatch_train.fusion.training import FusionSettings, branch_scores, train_fusion
+from trapwatch_train.mmfgt.settings import DINOV2, MmfgtSettings
+from trapwatch_train.mmfgt.supervised import prepare
+from trapwatch_train.mmfgt.training import train_mmfgt
+from trapwatch_train.naming.loading import load_run
+from trapwatch_train.naming.model import NamingModel
+
+TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+PER_CLASS = 120  # training photos for `best`: DINOv2 on all of them takes three times as long
+
+
+def test_photos() -> Labelled:
+    examples = [one for one in read_examples([data_folder() / "agri12"]) if one.split == "test"]
+    return Labelled(examples, read_pictures(examples, 224))
+
+
+def report(model: NamingModel, test: Labelled, scores: dict[str, np.ndarray]) -> None:
+    rows = []
+    for name, own in scores.items():
+        groups, pest = Outcome({one.label: one.role for one in model.classes}, test, own).metrics().values()
+        interval = f"{pest.accuracy_low:.1%} to {pest.accuracy_high:.1%}"
+        rows.append([name, f"{pest.accuracy:.1%} ({interval})", f"{pest.auc:.3f}", f"{groups.accuracy:.1%}"])
+    print_table(["Model", "Pest or not", "AUC", "12 groups"], rows)
+
+
+def fusion() -> None:
+    run = RUNS / "papers" / "agri12-fusion"
+    if not (run / "result.json").exists():
+        train_fusion(FusionSettings(data=[data_folder() / "agri12"], text_model=TEXT_MODEL), run)
+    model, test = load_run(run)[0], test_photos()
+    scores = {name: branch_scores(model, name, test) for name in ("image", "text")}
+    both = [torch.tensor(own) for own in scores.values()]
+    report(
+        model,
+        test,
+        scores | {name: fuser.cpu()(*both).detach().numpy() for name, fuser in model.network.fusers.items()},
+    )
+
+
+def best() -> None:
+    source, table = data_folder() / "agri12", RUNS / "papers" / "agri12-part.csv"
+    examples, taken = read_examples([source]), Counter()
+    table.parent.mkdir(parents=True, exist_ok=True)
+    with table.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["path", "label", "text"])
+        for one in (examples[index] for index in np.random.default_rng(0).permutation(len(examples))):
+            taken[one.label] += one.split == "train"
+            if one.split == "train" and taken[one.label] <= PER_CLASS:
+                writer.writerow([one.path, one.label, one.text])
+    fields = {"backbones": [DINOV2], "views": 1, "text_model": TEXT_MODEL, "hold_back": 0, "cache": CACHE}
+    settings = MmfgtSettings(data=[table], classes=source / "classes.csv", **fields)
+    model, test = train_mmfgt(settings, RUNS / "papers" / "agri12-mmfgt"), test_photos()
+    prepared = prepare(model, test, 1, settings, CACHE)
+
+    def scores(has_text: bool) -> np.ndarray:
+        batches = ({**batch, "has_text": batch["has_text"] * has_text} for batch in prepared.plain_batches())
+        return (
+            torch.cat([prepared.logits(model.network, batch).detach().softmax(1) for batch in batches])
+            .cpu()
+            .numpy()
+        )
+
+    report(model, test, {"MMFGT, image alone": scores(False), "MMFGT with captions": scores(True)})

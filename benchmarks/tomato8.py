@@ -1,0 +1,106 @@
+"""MMFGT on tomato8, from the image alone: the choice of its defaults, and then its targets."""
+
+import copy
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold, train_test_split
+
+from shared import REPOSITORY, RUNS, data_folder, print_table
+from trapwatch_train.data.classes import read_classes
+from trapwatch_train.data.examples import Labelled, read_examples, read_pictures
+from trapwatch_train.data.holding_back import families
+from trapwatch_train.mmfgt.settings import DINOV2, VIT, MmfgtSettings
+from trapwatch_train.mmfgt.supervised import prepare, train_supervised
+from trapwatch_train.mmfgt.training import build_model
+
+CLASSES = REPOSITORY / "benchmarks" / "tomato8-classes.csv"
+CACHE = RUNS / "papers" / "features"
+
+
+def photos(*splits: str) -> Labelled:
+    examples = [one for one in read_examples([data_folder() / "tomato8"]) if one.split in splits]
+    return Labelled(examples, read_pictures(examples, 224))
+
+
+class Study:
+    """One model's frozen work on a set of photos, done once for many small trainings."""
+
+    def __init__(self, labelled: Labelled, **changes: object) -> None:
+        self.settings = MmfgtSettings(
+            **{"data": [], "backbones": [DINOV2, VIT], "text_model": None, "views": 2, **changes}
+        )
+        self.labels = np.array([example.label for example in labelled.examples])
+        self.model = build_model(self.settings, read_classes(sorted(set(self.labels)), [], CLASSES))
+        self.data = prepare(self.model, labelled, self.settings.views, self.settings, CACHE)
+        self.start = copy.deepcopy(self.model.network.state_dict())
+
+    def accuracies(self, training: np.ndarray, judged: np.ndarray) -> list[float]:
+        """On `judged`, at each point of the learning curve."""
+        self.model.network.load_state_dict(self.start)
+        with tempfile.TemporaryDirectory() as run:
+            curve = train_supervised(
+                self.model, self.data[training], self.data[judged], self.settings, Path(run)
+            )
+        return [point["accuracy"] for point in curve]
+
+
+def choices() -> None:
+    """Five-fold cross-validation on the training split."""
+    labelled = photos("train")
+    labels = [example.label for example in labelled.examples]
+    folds = list(
+        StratifiedGroupKFold(5, shuffle=True, random_state=0).split(
+            labels, labels, families(labelled.examples, labelled.pictures)
+        )
+    )
+    variants = {
+        "Parts beside the whole (the default)": {},
+        "No part selection": {"parts": "none"},
+        "Parts only, as in the paper": {"parts": "only"},
+        "Parts only, last block trained": {
+            "parts": "only",
+            "trainable_blocks": 1,
+            "steps": 100,
+            "batch_size": 16,
+        },
+        "Default with attention to descriptions": {
+            "text_model": "albert/albert-base-v2",
+            "description_attention": True,
+            "steps": 300,
+        },
+    }
+
+    def row(name: str) -> list[str]:
+        study = Study(labelled, **variants[name])
+        return [name, f"{np.mean([study.accuracies(*fold)[-1] for fold in folds]):.1%}"]
+
+    print_table(["Variant", "Cross-validated accuracy"], map(row, variants))
+
+
+def targets() -> None:
+    labelled = photos("train", "test")
+    study = Study(labelled)
+    is_test = np.array([example.split == "test" for example in labelled.examples])
+    train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
+    rows = [["Our split, last step", f"{study.accuracies(train, test)[-1]:.1%}"]]
+
+    splits = (
+        train_test_split(np.arange(len(labelled)), test_size=0.3, random_state=seed, stratify=study.labels)
+        for seed in range(5)
+    )
+    best = [max(study.accuracies(*split)) for split in splits]
+    rows.append(
+        [
+            "Random 7:3, best point on that split, 5 splits",
+            f"{np.mean(best):.1%} ({min(best):.1%} to {max(best):.1%})",
+        ]
+    )
+
+    random = np.random.default_rng(0)
+    by_class = [train[study.labels[train] == label] for label in sorted(set(study.labels))]
+    draws = (np.concatenate([random.choice(own, 5, replace=False) for own in by_class]) for _ in range(20))
+    few = [study.accuracies(draw, test)[-1] for draw in draws]
+    rows.append(["5 photos a class, 20 draws", f"{np.mean(few):.1%} (sd {100 * np.std(few):.1f})"])
+    print_table(["Protocol", "Accuracy"], rows)

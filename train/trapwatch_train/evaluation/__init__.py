@@ -1,0 +1,1 @@
+"""Figures and a report for any model that names insects."""

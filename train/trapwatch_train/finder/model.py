@@ -1,0 +1,65 @@
+"""The whole finder in torch: its two networks, and where they are loaded from."""
+
+from pathlib import Path
+
+import torch
+from safetensors.torch import load
+from torch import nn
+
+from trapwatch_core.boxes import Found
+from trapwatch_core.bundle import Bundle
+from trapwatch_core.errors import TrapwatchError
+from trapwatch_core.finding import Network, find_insects
+from trapwatch_core.photos import Photo
+from trapwatch_train import runs
+from trapwatch_train.data.frames import Frame
+from trapwatch_train.finder.network import FinderNetwork
+from trapwatch_train.finder.verifier import VerifierNetwork
+
+WEAKEST_SCORE = 0.02  # finds are listed down to this, for AP
+
+
+class FinderResult(runs.Record):
+    min_score: float
+    credits: list[str]
+    curves: dict[str, list[dict[str, float]]]
+
+
+class Finder(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.network, self.verifier = FinderNetwork(), VerifierNetwork()
+        self.min_score = 0.45
+        self.credits: list[str] = []
+        self.eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def find_all(self, frames: list[Frame], verify: bool = True) -> list[Found]:
+        network, verifier = as_callable(self.network), as_callable(self.verifier) if verify else None
+        return [
+            find_insects(network, Photo.open(f.path), self.min_score, WEAKEST_SCORE, verifier) for f in frames
+        ]
+
+
+def as_callable(network: nn.Module) -> Network:
+    """A torch network in the form that the trap's own code calls."""
+    place = next(network.parameters()).device
+    return torch.no_grad()(lambda pixels: network(torch.tensor(pixels, device=place)).cpu().numpy())
+
+
+def load_finder(source: Path | None) -> Finder:
+    """From a run or a bundle, by default the starter."""
+    finder = Finder()
+    if source and source.is_dir():
+        if runs.kind_of(source) != "finder":
+            raise TrapwatchError(f"{source}: not a finder's run")
+        runs.load_weights(source, finder)
+        result = runs.read_result(source, FinderResult)
+        finder.min_score, finder.credits = result.min_score, result.credits
+        return finder
+    bundle = Bundle.open(source)
+    part = bundle.manifest.finder
+    if part.weights is None:
+        raise TrapwatchError(f"{bundle.manifest.name}: holds no finder weights to start from")
+    finder.load_state_dict(load(bundle.files[part.weights]))
+    finder.min_score, finder.credits = part.min_score, part.credits
+    return finder

@@ -1,0 +1,97 @@
+"""Image and text features, joined before a linear classifier."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trapwatch_train.mmfgt.settings import MmfgtSettings
+from trapwatch_train.mmfgt.towers import Tower
+from trapwatch_train.naming.text import TextEncoder
+
+Seen = list[tuple[Tensor, Tensor]]  # each tower's summary and regions
+_LENGTH = 8.0  # of a standardised feature vector; sets how fast the classifier grows confident
+
+
+class Standardise(nn.Module):
+    """Centres features on their mean over the training set, and gives them all one length."""
+
+    mean: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+
+    def forward(self, features: Tensor) -> Tensor:
+        centred = features.float() - self.mean
+        return functional.layer_norm(centred, self.mean.shape) * (_LENGTH / len(self.mean) ** 0.5)
+
+
+class DescriptionAttention(nn.Module):
+    """Image parts ask which class descriptions fit them. All descriptions are offered for every photo."""
+
+    def __init__(self, part_width: int, text_width: int) -> None:
+        super().__init__()
+        self.query = nn.Sequential(nn.LayerNorm(part_width), nn.Linear(part_width, text_width))
+
+    def forward(self, parts: Tensor, descriptions: Tensor) -> Tensor:
+        fit: Tensor = self.query(parts) @ descriptions.T / parts.shape[-1] ** 0.5 / _LENGTH
+        return (fit.softmax(-1) @ descriptions).mean(1)
+
+
+class Head(nn.Module):
+    """All that follows the encoders. A missing modality's features are zero, so the other decides alone."""
+
+    descriptions: Tensor
+
+    def __init__(
+        self, towers: Sequence[Tower], text_width: int, classes: int, settings: MmfgtSettings
+    ) -> None:
+        super().__init__()
+        self.image_scales = nn.ModuleList(Standardise(tower.summary_width) for tower in towers)
+        self.text_scale = Standardise(text_width)
+        self.register_buffer("descriptions", torch.zeros(classes, text_width))
+        attends = settings.description_attention
+        self.attention = DescriptionAttention(towers[0].width, text_width) if attends else None
+        self.dropout = nn.Dropout(settings.dropout)
+        width = sum(tower.summary_width for tower in towers) + text_width * (2 if attends else 1)
+        self.classifier = nn.Linear(width, classes, bias=False)
+        nn.init.zeros_(self.classifier.weight)
+
+    def forward(self, seen: Seen, has_photo: Tensor, text: Tensor | None, has_text: Tensor | None) -> Tensor:
+        share = len(seen) ** -0.5
+        features = [
+            scale(summary) * share for scale, (summary, _) in zip(self.image_scales, seen, strict=True)
+        ]
+        if self.attention is not None:
+            features.append(self.attention(seen[0][1], self.text_scale(self.descriptions)))
+        features = [feature * has_photo for feature in features]
+        if text is not None and has_text is not None:
+            features.append(self.text_scale(text) * has_text)
+        logits: Tensor = self.classifier(self.dropout(torch.cat(features, 1)))
+        return logits
+
+
+class Mmfgt(nn.Module):
+    def __init__(
+        self, towers: Sequence[Tower], text: TextEncoder | None, classes: int, settings: MmfgtSettings
+    ) -> None:
+        super().__init__()
+        self.towers = nn.ModuleList(towers)
+        self.text = text.requires_grad_(False) if text else None
+        self.head = Head(towers, text.width if text else 0, classes, settings)
+
+    def forward(
+        self,
+        pixels: Tensor,
+        has_photo: Tensor | None = None,
+        tokens: Tensor | None = None,
+        token_mask: Tensor | None = None,
+    ) -> Tensor:
+        seen = [tower(pixels) for tower in self.towers]
+        if self.text is None or token_mask is None:
+            logits: Tensor = self.head(seen, torch.ones((), device=pixels.device), None, None)
+        else:
+            logits = self.head(seen, has_photo, self.text(tokens, token_mask), token_mask[:, :1].float())
+        return logits.softmax(1)

@@ -1,0 +1,83 @@
+"""The beginning and the end of a run that trains a naming model."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+
+from trapwatch_core.errors import TrapwatchError
+from trapwatch_train import runs
+from trapwatch_train.data.classes import Class, read_classes
+from trapwatch_train.data.examples import Example, Labelled, label_key, read_examples, read_pictures, renaming
+from trapwatch_train.data.holding_back import split_off_validation
+from trapwatch_train.naming.model import NamingModel
+
+log = logging.getLogger(__name__)
+
+Curves = dict[str, list[dict[str, float]]]  # by stage of training
+
+
+class NamingSettings(runs.Settings):
+    data: list[Path]
+    classes: Path | None = None
+    rename: list[str] = []
+    hold_back: float = Field(0.15, ge=0, le=0.5)  # used when the data has no val split
+
+
+class NamingResult(runs.Record):
+    classes: list[Class]
+    side: int
+    full_detail: bool
+    tokenizer: str | None
+    curves: Curves
+    training: list[Example]
+    held_back: list[Example]
+
+
+def load_labelled(sources: list[Path], settings: NamingSettings, side: int) -> tuple[Labelled, Labelled]:
+    """What to train on, and what is held back. Test splits are never used."""
+    everything = read_examples(sources, renaming(settings.rename))
+    counts = Counter(example.label for example in everything if example.split in (None, "train"))
+    for label in sorted({example.label for example in everything}):
+        if counts[label] == 0:
+            raise TrapwatchError(f"class '{label}' has no training photo")
+        if counts[label] == 1:
+            log.warning("class '%s' has one photo: it will be learnt poorly, and cannot be checked", label)
+    examples = [example for example in everything if example.split != "test"]
+    usable = Labelled(examples, read_pictures(examples, side))
+    held = split_off_validation(usable.examples, usable.pictures, settings.hold_back, settings.seed)
+    log.info("Training on %d photos; %d held back", (~held).sum(), held.sum())
+    return usable[np.flatnonzero(~held)], usable[np.flatnonzero(held)]
+
+
+def classes_of(
+    labelled: Labelled, sources: list[Path], settings: NamingSettings, with_debris: bool = False
+) -> list[Class]:
+    labels = sorted({example.label for example in labelled.examples})
+    if with_debris and "debris" not in map(label_key, labels):
+        labels.append("debris")
+    if len(labels) < 2:
+        raise TrapwatchError(f"a classifier needs two classes or more, but the data has only {labels}")
+    return read_classes(labels, sources, settings.classes)
+
+
+def finish_run(
+    run: Path, model: NamingModel, curves: Curves, training: Labelled, held_back: Labelled
+) -> None:
+    for stage, curve in curves.items():
+        if "accuracy" in curve[-1]:
+            log.info(
+                "%s: %.1f%% right on %d held-back photos", stage, 100 * curve[-1]["accuracy"], len(held_back)
+            )
+    result = NamingResult(
+        classes=model.classes,
+        side=model.side,
+        full_detail=model.full_detail,
+        tokenizer=model.tokenizer,
+        curves=curves,
+        training=training.examples,
+        held_back=held_back.examples,
+    )
+    runs.finish(run, model.network, result)
