@@ -34,15 +34,18 @@ CARDS := $(TRAPWATCH_DATA)/cards-spohf $(TRAPWATCH_DATA)/cards-stickypi
 STARTER_FLAGS := --partly-boxed $(TRAPWATCH_DATA)/cards-4tu $(SPOHF) $(STICKY_PI) $(GREENHOUSE)
 
 # Rebuilds the bundle that ships in the package. After a kill, run it again: it resumes.
+# The finder is trained in three rounds, each at a lower rate than the last.
 starter: .venv/workstation.installed
 	$(BIN)/trapwatch train finder $(CARDS) $(STARTER_FLAGS) --paste $(TRAPWATCH_DATA)/crops-4tu \
 		--from-scratch --steps 28000 --verifier-steps 8000 --out runs/starter-finder
 	$(BIN)/trapwatch train finder $(CARDS) $(STARTER_FLAGS) --paste $(TRAPWATCH_DATA)/crops-4tu \
 		--base runs/starter-finder --steps 14000 --verifier-steps 1500 --learning-rate 0.005 --out runs/starter-finder-2
+	$(BIN)/trapwatch train finder $(CARDS) $(STARTER_FLAGS) --paste $(TRAPWATCH_DATA)/crops-4tu \
+		--base runs/starter-finder-2 --steps 4500 --verifier-steps 4500 --learning-rate 0.004 --out runs/starter-finder-3
 	$(BIN)/trapwatch train classifier $(CARDS) $(TRAPWATCH_DATA)/crops-4tu $(STARTER_FLAGS) \
 		--rename "insect=other insect" --classes train/starter-classes.csv --finder runs/starter-finder \
 		--backbone plain --out runs/starter-classifier
-	$(BIN)/trapwatch export runs/starter-finder-2 runs/starter-classifier \
+	$(BIN)/trapwatch export runs/starter-finder-3 runs/starter-classifier \
 		--out core/trapwatch_core/starter.trapmodel
 
 # The peer is AGPL, so it gets an environment of its own.

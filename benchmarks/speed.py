@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -44,23 +45,20 @@ def time_peer(cards: list[Path], recogniser: Recogniser) -> dict[str, dict[str, 
     return json.loads((folder / "answer.json").read_text())
 
 
-def time_ours(cards: list[Path], recogniser: Recogniser) -> dict[str, float]:
-    return {
-        "find": median_ms(lambda card: recogniser.find(Photo.open(card)), cards),
-        "name": median_ms(recogniser.detect, cards),
-    }
-
-
 def compare(cards: list[Path], recogniser: Recogniser) -> None:
-    peer, ours = time_peer(cards, recogniser), time_ours(cards, recogniser)
-    rows = [[f"YOLO11n, {form}", f"{t['find']:.1f}", f"{t['name']:.1f}"] for form, t in peer.items()]
-    rows.append([f"trapwatch, {recogniser.backend_name}", f"{ours['find']:.1f}", f"{ours['name']:.1f}"])
-    rows.append(
-        [
-            "Fastest peer / trapwatch",
-            *(f"{min(t[job] for t in peer.values()) / ours[job]:.1f}x" for job in ours),
-        ]
-    )
+    peer = time_peer(cards, recogniser)
+    rows = [
+        [f"YOLO11n, {form}", f"{times['find']:.1f}", f"{times['name']:.1f}"] for form, times in peer.items()
+    ]
+
+    def beside_peer(job: str, work: Callable[[Path], object]) -> str:
+        ours = median_ms(work, cards)
+        return f"{ours:.1f} ({min(times[job] for times in peer.values()) / ours:.1f}x)"
+
+    find = beside_peer("find", lambda card: recogniser.find(Photo.open(card)))
+    rows.append(["trapwatch", find, beside_peer("name", recogniser.detect)])
+    first_look = beside_peer("find", lambda card: recogniser.find(Photo.open(card), verify=False))
+    rows.append(["trapwatch, first look alone", first_look, ""])
     print_table(["Median per card", "Find, ms", "Find and name, ms"], rows)
 
 
@@ -95,4 +93,8 @@ if __name__ == "__main__":
     print(f"{len(os.sched_getaffinity(0))} cores")
     with Recogniser(backend="onnxruntime") as starter, tempfile.TemporaryDirectory() as scratch:
         compare(upright, starter)
-        other_inputs(upright[0], starter, Path(scratch))
+        other_inputs(
+            sorted(upright, key=lambda card: len(starter.detect(card)))[len(upright) * 3 // 4],
+            starter,
+            Path(scratch),
+        )

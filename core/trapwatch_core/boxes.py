@@ -17,7 +17,7 @@ class Found:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, index: Array) -> "Found":
+    def __getitem__(self, index: Array | np.bool_) -> "Found":
         return Found(self.boxes[index], self.scores[index])
 
     @staticmethod

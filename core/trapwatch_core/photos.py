@@ -79,7 +79,7 @@ class Photo:
     @property
     def orientation(self) -> int:
         """The EXIF orientation, 1 to 8, that has been undone."""
-        value = self.exif.get(ExifTags.Base.Orientation)
+        value = self.exif.get(ExifTags.Base.Orientation, 1)
         return int(value) if value in range(1, 9) else 1
 
     def pixels(self, shrink: int = 1) -> Pixels:

@@ -27,7 +27,7 @@ def close_ups(pixels: Pixels, boxes: Boxes) -> Pixels:
     height, width = pixels.shape[:2]
     x = (boxes[:, :1] + (boxes[:, 2:3] - boxes[:, :1]) * _STEPS).astype(np.intp).clip(0, width - 1)
     y = (boxes[:, 1:2] + (boxes[:, 3:] - boxes[:, 1:2]) * _STEPS).astype(np.intp).clip(0, height - 1)
-    return pixels.reshape(-1, 3).take((y * width)[:, :, None] + x[:, None, :], axis=0)
+    return np.asarray(pixels.reshape(-1, 3).take((y * width)[:, :, None] + x[:, None, :], axis=0))
 
 
 def look_again(verifier: Verifier, pixels: Callable[[], Pixels], shrink: int, found: Found) -> Found:

@@ -30,6 +30,7 @@ FINDER_SHAPES = {
 }
 _CLOSE_UP = (second_look.SIDE, second_look.SIDE, 3)
 VERIFIER_SHAPES = {"pixels": ShapeRange((1, *_CLOSE_UP), (128, *_CLOSE_UP), (second_look.BATCH, *_CLOSE_UP))}
+_SURE_DEBRIS = 0.8
 _PIXELS_PER_BATCH = 300_000  # keeps a batch's activations in the CPU's cache
 
 
@@ -140,7 +141,8 @@ class Recogniser:
                 by_label = dict(zip(part.roles, row, strict=True))
                 best = max(by_label, key=by_label.__getitem__)
                 # A doubtful pest is a needless spray, and doubtful debris a lost count. Bycatch is neither.
-                is_sure = by_label[best] >= part.min_confidence or part.roles[best] == "other"
+                needed = {"other": 0, "debris": _SURE_DEBRIS}.get(part.roles[best], part.min_confidence)
+                is_sure = by_label[best] >= needed
                 namings.append(Naming(best if is_sure else UNKNOWN, by_label[best], by_label))
         return namings
 

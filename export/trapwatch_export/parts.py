@@ -24,7 +24,7 @@ from trapwatch_train.finder.scoring import hits, score_finder
 from trapwatch_train.finder.training import FinderSettings, load_data
 from trapwatch_train.finder.verifier import CloseUps
 from trapwatch_train.naming.loading import load_run
-from trapwatch_train.naming.model import NamingModel, mean_recall
+from trapwatch_train.naming.model import mean_recall
 
 Files = dict[str, bytes]
 FREE = torch.export.Dim.DYNAMIC
@@ -137,17 +137,13 @@ def export_classifier(run: Path) -> tuple[ClassifierPart, Files]:
         roles={one.label: one.role for one in model.classes},
         side=model.side,
         full_detail=model.full_detail,
-        min_confidence=_min_confidence(model),
+        # On a trap's cards most things are none of the species. Close-ups are of one of them.
+        min_confidence=0.5 if any(one.role == "debris" for one in model.classes) else 0,
         tokenizer="tokenizer.json" if model.tokenizer else None,
         measured=checked.measured,
         credits=runs.credits_of(run),
     )
     return part, files
-
-
-def _min_confidence(model: NamingModel) -> float:
-    """A model with a debris class is meant for a trap's cards, where most things are none of its species."""
-    return 0.7 if any(one.role == "debris" for one in model.classes) else min(0.5, 2 / len(model.classes))
 
 
 def name_files(part: str, checked: Checked) -> tuple[dict[Precision, str], Files]:

@@ -71,6 +71,32 @@ def test_a_tiny_insect_among_large_ones_is_kept():
     assert_found_once(find_insects(SquareFinder(), card(5000, 3000, boxes), 0.5), boxes)
 
 
+def test_a_huge_insect_among_small_ones_is_one_insect():
+    class SeesLargeOnesInHalves(SquareFinder):
+        def __call__(self, pixels):
+            pixels = pixels.copy()
+            if pixels.shape[2] > 600:
+                pixels[:, :, 398:402] = 255
+            return super().__call__(pixels)
+
+    boxes = np.vstack([grid(2048, 400, 100, 16), [600, 700, 1000, 1100]])
+    assert_found_once(find_insects(SeesLargeOnesInHalves(), card(2048, 1536, boxes), 0.5), boxes)
+
+
+def test_the_second_look_sees_full_detail_and_drops_what_it_doubts():
+    boxes = grid(2048, 1536, 100, 24)
+    photo = card(2048, 1536, boxes)
+    for x0, y0, x1, y1 in boxes[::2]:
+        photo.pixels()[y0:y1:2, x0:x1, 2] = 250  # stripes that half size blurs away
+
+    def likes_stripes(crops):
+        answers = np.zeros((len(crops), 5))
+        answers[:, 0] = np.where(crops[:, 8:24, 8:24, 2].std(axis=(1, 2)) > 50, 9, -9)
+        return answers
+
+    assert_found_once(find_insects(SquareFinder(), photo, 0.6, verifier=likes_stripes), boxes[::2])
+
+
 def test_an_empty_frame_gives_nothing():
     assert find_insects(SquareFinder(), card(300, 200, []), 0.5).boxes.shape == (0, 4)
 

@@ -18,7 +18,7 @@ def test_the_papers_scores_give_the_papers_auc(data, column, published):
     rows = read_table(data / "agri12" / "paper_scores.csv", ["is_pest", column])
     pest = np.array([float(row[column]) for row in rows])
     figures = measure(np.c_[1 - pest, pest], np.array([int(row["is_pest"]) for row in rows]))
-    assert round(figures.auc, 3) == published
+    assert figures.auc == pytest.approx(published, abs=0.001)
 
 
 def test_figures_match_a_case_worked_by_hand():

@@ -16,7 +16,7 @@ def turn_and_flip(random: Random, any_angle: bool) -> Floats:
     """A 2 x 2 matrix: a mirror image half the time, turned by any angle or by right angles."""
     angle = random.uniform(0, 2 * np.pi) if any_angle else random.integers(4) * np.pi / 2
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    return turn * (1, 1 if random.random() < 0.5 else -1)
+    return np.asarray(turn * (1, 1 if random.random() < 0.5 else -1))
 
 
 def warp(
@@ -44,7 +44,7 @@ def vary_camera(random: Random, pixels: Array) -> Pixels:
     if random.random() < 0.1:
         noise = random.standard_normal((*pixels.shape[:2], 1), np.float32) * random.uniform(1, 6)
         pixels = np.clip(pixels + noise, 0, 255).astype(np.uint8)
-    return pixels
+    return np.asarray(pixels, np.uint8)
 
 
 def recolour_card(random: Random, pixels: Array) -> Pixels:
@@ -71,7 +71,7 @@ def transplant(crop: Array, own_colour: Floats, card: Array) -> Pixels:
     opacity = np.clip((np.maximum(np.maximum(red, green), blue) - 6) / 14, 0, 1)[..., None]
     # What is darker than its card scales with the light on the new one; what is paler adds to it.
     light = np.where(difference < 0, (card + np.float32(20)) / (own_colour + 20), 1)
-    return np.clip(card + difference * light * opacity, 0, 255).astype(np.uint8)
+    return np.asarray(np.clip(card + difference * light * opacity, 0, 255), np.uint8)
 
 
 def part_of(random: Random, pixels: Pixels, least: float) -> Pixels:
@@ -82,6 +82,11 @@ def part_of(random: Random, pixels: Pixels, least: float) -> Pixels:
     return pixels[top : top + height, left : left + width]
 
 
+def any_side_up(random: Random, pixels: Pixels) -> Pixels:
+    """Turned by right angles, and mirrored half the time."""
+    return np.rot90(pixels, int(random.integers(4)))[:, :: int(random.choice((1, -1)))]
+
+
 def fade(random: Random, crop: Pixels, card: Floats) -> Pixels:
     """A black insect as a brighter lamp shows it: brown or grey, and half transparent."""
     darkness = np.clip(1 - crop[..., :2].mean(axis=2, keepdims=True) / max(card[:2].mean(), 1), 0, 1)
@@ -90,20 +95,9 @@ def fade(random: Random, crop: Pixels, card: Floats) -> Pixels:
     return np.asarray(crop + cover * body, np.float32).clip(0, 255).astype(np.uint8)
 
 
-def add_glint(random: Random, crop: Pixels) -> Pixels:
-    """Light caught in the glue: pale like a whitefly, but a streak, a spatter or a haze."""
-    side = 64
-    light = np.zeros((side, side), np.uint8)
-    kind = random.integers(3)
-    for _ in range(random.integers(1, 4) if kind == 0 else random.integers(4, 10) if kind == 1 else 1):
-        steps = random.normal(0, 2, (random.integers(6, 14) if kind == 0 else 2, 2)) + random.normal(
-            0, 2.2, 2
-        )
-        path = steps.cumsum(axis=0)
-        path += side / 2 - path.mean(axis=0) + random.normal(0, 2 if kind == 2 else 7, 2)
-        thickness = random.integers(12, 30) if kind == 2 else random.integers(1, 5)
-        cv2.polylines(light, [path.astype(np.int32)], False, (255,), int(thickness), cv2.LINE_AA)
-    soft = cv2.GaussianBlur(light, (0, 0), random.uniform(5, 9) if kind == 2 else random.uniform(0.4, 1.4))
-    opacity = soft[..., None] / 255 * random.uniform(0.25, 0.55 if kind == 2 else 0.95)
-    card = cv2.resize(np.ascontiguousarray(crop), (side, side))
-    return np.asarray(card + opacity * (np.array([255, 250, 225]) - card), np.uint8)
+def veil(random: Random, pixels: Pixels) -> Pixels:
+    """As through a misted or dusty window: soft, and with little contrast."""
+    soft = cv2.GaussianBlur(pixels, (0, 0), random.uniform(0.3, 1.2))
+    mist = np.array(cv2.mean(pixels)[:3]) * random.uniform(0.6, 1.05, 3) + (0, 0, random.uniform(0, 90))
+    clear = random.uniform(0.35, 0.8)
+    return np.asarray(cv2.transform(soft, np.c_[clear * np.eye(3), (1 - clear) * mist]), np.uint8)

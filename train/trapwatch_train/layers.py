@@ -39,13 +39,31 @@ class Stem(nn.Module):
         rows = (
             pixels.float().reshape(pixels.shape[0], pixels.shape[1], -1, 3 * self.patch).permute(0, 3, 1, 2)
         )
+        # Trained on an INT8 graph's 7-bit grid. Rounded only later, a bright card drowns a pale insect.
+        exact = self.conv.weight
+        step = exact.abs().amax((1, 2, 3), keepdim=True) / 64
+        weight = exact + ((exact / step).round() * step - exact).detach()
         if self.training:
-            return functional.relu(self.norm(self.conv(rows / 64 - 2)))
+            return functional.relu(
+                self.norm(functional.conv2d(rows / 64 - 2, weight, None, self.conv.stride))
+            )
         # The same sum with the scaling folded in, so an exported graph reads the pixels as they are.
-        norm, weight = self.norm, self.conv.weight
+        norm = self.norm
         assert norm.running_mean is not None and norm.running_var is not None
         gain = norm.weight / (norm.running_var + norm.eps).sqrt()
         bias = norm.bias - gain * (norm.running_mean + 2 * weight.sum((1, 2, 3)))
         return functional.relu(
             functional.conv2d(rows, weight * gain.view(-1, 1, 1, 1) / 64, bias, self.conv.stride)
         )
+
+
+def crop_features(outputs: int) -> nn.Sequential:
+    """Describes a small crop at a sixteenth of its size."""
+    return nn.Sequential(
+        Stem(2, 32),
+        convolution(32, 48, stride=2),
+        convolution(48, 48),
+        convolution(48, 80, stride=2),
+        convolution(80, 80),
+        convolution(80, outputs, stride=2),
+    )

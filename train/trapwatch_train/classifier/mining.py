@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trapwatch_core.arrays import Boxes, Pixels
+from trapwatch_core.arrays import Array, Boxes, Pixels
 from trapwatch_core.boxes import areas, intersection
 from trapwatch_core.crops import cut_crops
 from trapwatch_core.finding import find_insects
 from trapwatch_core.photos import Photo
+from trapwatch_train.augment import card_colour
 from trapwatch_train.data.frames import Frame
 from trapwatch_train.finder.model import Finder, as_callable
 
@@ -22,6 +23,8 @@ class Mined:
     # Strong finds with no box. Many are insects that nobody boxed, so all we know is what they are not.
     unnamed: list[Pixels] = field(default_factory=list)
     unnamed_on_partly_boxed: list[Pixels] = field(default_factory=list)
+    # Dark, sure finds on partly boxed frames: the only bycatch from the boxed species' own camera.
+    bycatch: list[Pixels] = field(default_factory=list)
     cards: list[Pixels] = field(default_factory=list)
 
 
@@ -44,9 +47,11 @@ def mine(frames: list[Frame], finder: Finder, seed: int) -> Mined:
         mined.cards += cards
         mined.debris += cards[::2]
         if frame.partly_boxed:
-            mined.unnamed_on_partly_boxed += cut(
-                np.vstack([found.boxes, *[found.boxes[found.scores > sure_score]] * 2])
-            )
+            for crop, score in zip(cut(found.boxes), found.scores, strict=True):
+                is_dark = crop[..., :2].mean(axis=2).min() < card_colour(crop)[:2].mean() - 50
+                (mined.bycatch if is_dark and score >= sure_score else mined.unnamed_on_partly_boxed).append(
+                    crop
+                )
         else:
             # Only the faintest are taught as debris: an insect named debris is a lost count.
             mined.debris += cut(found.boxes[found.scores < 0.1 * sure_score])
@@ -54,6 +59,6 @@ def mine(frames: list[Frame], finder: Finder, seed: int) -> Mined:
     return mined
 
 
-def _clear_of(boxes: Boxes, others: Boxes) -> Boxes:
+def _clear_of(boxes: Boxes, others: Boxes) -> Array:
     smaller = np.minimum(areas(boxes)[:, None], areas(others))
     return np.asarray((intersection(boxes[:, None], others) < 0.1 * smaller).all(axis=1))

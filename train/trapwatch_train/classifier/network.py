@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from trapwatch_train.layers import Stem, convolution
+from trapwatch_train.layers import crop_features
 from trapwatch_train.pretrained import Normalise, timm_backbone
 
 PLAIN = "plain"
@@ -14,14 +14,7 @@ class PlainClassifier(nn.Module):
 
     def __init__(self, classes: int) -> None:
         super().__init__()
-        self.features = nn.Sequential(
-            Stem(2, 32),
-            convolution(32, 48, stride=2),
-            convolution(48, 48),
-            convolution(48, 80, stride=2),
-            convolution(80, 80),
-            convolution(80, 128, stride=2),
-        )
+        self.features = crop_features(128)
         self.head = nn.Linear(128, classes)
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -46,4 +39,4 @@ class TimmClassifier(nn.Module):
 
 def build_classifier(backbone: str, classes: int, pretrained: bool) -> nn.Module:
     network = PlainClassifier(classes) if backbone == PLAIN else TimmClassifier(backbone, classes, pretrained)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return network.to(memory_format=torch.channels_last)

@@ -33,10 +33,10 @@ class ClassifierSettings(NamingSettings):
     partly_boxed: list[Path] = []
     finder: Path | None = None  # a bundle or a run; None is the starter
     backbone: str = "mobilenetv3_large_100.ra_in1k"
-    side: int | None = Field(None, ge=16, le=1024, multiple_of=2)
-    steps: int | None = Field(None, gt=0)
-    batch_size: int | None = Field(None, gt=1)
-    learning_rate: float | None = Field(None, gt=0)
+    side: int | None = Field(default=None, ge=16, le=1024, multiple_of=2)
+    steps: int | None = Field(default=None, gt=0)
+    batch_size: int | None = Field(default=None, gt=1)
+    learning_rate: float | None = Field(default=None, gt=0)
 
     @property
     def full_detail(self) -> bool:
@@ -117,9 +117,11 @@ def _pools(training: Labelled, mined: Mined, classes: list[Class]) -> list[Pool]
     for index, one in enumerate(classes):
         crops = [p for p, e in zip(training.pictures, training.examples, strict=True) if e.label == one.label]
         crops += mined.debris if label_key(one.label) == "debris" else []
-        odds = len(crops) ** 0.33 * (0.4 if one.role == "debris" else 1)
+        odds = len(crops) ** 0.33 * (0.7 if one.role == "debris" else 1)
         pools.append(Pool(crops, np.arange(len(classes)) == index, odds, one.role))
-    # Unboxed things on partly boxed frames are the only bycatch from the pests' own camera.
-    for crops, weight in ((mined.unnamed, 0.25), (mined.unnamed_on_partly_boxed, 1.5)):
-        pools.append(Pool(crops, is_bycatch, weight * len(crops) ** 0.33, role=None))
+    for crops in (mined.unnamed, mined.unnamed_on_partly_boxed):
+        pools.append(Pool(crops, is_bycatch, 0.25 * len(crops) ** 0.33, role=None))
+    is_other = np.array([one.role == "other" for one in classes])
+    allowed = is_other if is_other.any() else is_bycatch
+    pools.append(Pool(mined.bycatch, allowed, 1.6 * len(mined.bycatch) ** 0.33, role=None))
     return [pool for pool in pools if pool.crops]

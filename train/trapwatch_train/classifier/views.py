@@ -15,6 +15,7 @@ from trapwatch_core.bundle import Role
 from trapwatch_core.crops import to_squares
 from trapwatch_train import augment
 from trapwatch_train.augment import Random, log_uniform
+from trapwatch_train.classifier.drawn_debris import add_flake, add_glint
 from trapwatch_train.loop import Batch
 
 _SIMILAR_CARD = 80  # levels per channel; a pale insect moved to a white card would vanish
@@ -60,14 +61,12 @@ class Views:
         is_on_card = (np.abs(rim - colour).max(axis=1) < 35).mean() > 0.55
         if pool.role == "other" and random.random() < 0.45:
             crop = augment.fade(random, crop, colour)
-        if pool.role == "debris" and random.random() < 0.35:
-            crop = augment.add_glint(random, crop)
+        if pool.role == "debris" and random.random() < 0.55:
+            crop = (add_glint if random.random() < 0.3 else add_flake)(random, crop)
         if is_on_card and random.random() < 0.65:
             crop = self._moved(random, crop, colour)
         else:
-            crop = augment.part_of(
-                random, np.rot90(crop, random.integers(4))[:, :: random.choice((1, -1))], 0.7
-            )
+            crop = augment.part_of(random, augment.any_side_up(random, crop), 0.7)
         if random.random() < 0.5 and min(crop.shape[:2]) > 12:
             crop = _scaled(crop, log_uniform(random, max(0.3, 12 / min(crop.shape[:2])), 1))
         crop = np.ascontiguousarray(crop)

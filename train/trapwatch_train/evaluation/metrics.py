@@ -32,7 +32,8 @@ def measure(scores: Floats, truth: Array) -> Metrics:
     precision, recall, f1, _ = precision_recall_fscore_support(
         truth, answers, labels=present, average="macro", zero_division=0
     )
-    aucs = [roc_auc_score(truth == number, scores[:, number]) for number in present if len(present) > 1]
+    ranked = [1] if scores.shape[1] == 2 else present  # two classes have one curve
+    aucs = [roc_auc_score(truth == number, scores[:, number]) for number in ranked if len(present) > 1]
     confidence, accuracy, counts = reliability(scores, truth)
     gap = np.average(np.abs(confidence - accuracy), weights=counts)
     return Metrics(

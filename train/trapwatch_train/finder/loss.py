@@ -66,4 +66,5 @@ class FinderLoss(nn.Module):
         surprise = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
         counted = weight * (batch["known"] | (closeness > 0.05))
         score_loss = (surprise * (logits.sigmoid() - wanted).abs() * counted).sum()
-        return (2 * score_loss + box_loss) / share.sum().clamp(min=len(cells))
+        loss: Tensor = (2 * score_loss + box_loss) / share.sum().clamp(min=len(cells))
+        return loss

@@ -31,7 +31,7 @@ class Finder(nn.Module):
         self.network, self.verifier = FinderNetwork(), VerifierNetwork()
         self.min_score = 0.45
         self.credits: list[str] = []
-        self.eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.eval().to(memory_format=torch.channels_last)
 
     def find_all(self, frames: list[Frame], verify: bool = True) -> list[Found]:
         network, verifier = as_callable(self.network), as_callable(self.verifier) if verify else None

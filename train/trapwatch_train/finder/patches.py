@@ -33,7 +33,7 @@ class Patches:
         odds = []
         for frames in sets:
             insects = np.array([len(frame.boxes) + 20 for frame in frames])
-            weight = insects.sum() ** 0.4 * (0.6 if frames[0].partly_boxed else 1)
+            weight = insects.sum() ** 0.3 * (0.4 if frames[0].partly_boxed else 1)
             odds.append(np.sqrt(insects) / np.sqrt(insects).sum() * weight)
         self.odds = np.concatenate(odds) / np.concatenate(odds).sum()
         self.shrinks = [working_shrink(frame) for frame in self.frames]
@@ -78,11 +78,13 @@ class Patches:
             pixels = augment.recolour_card(random, pixels)
         elif self.crops and random.random() < (0.5 if frame.partly_boxed else 0.08):
             boxes = self._paste(random, pixels, boxes, zoom)
+        if not frame.partly_boxed and random.random() < 0.25:
+            pixels = augment.veil(random, pixels)
         return augment.vary_camera(random, pixels), boxes, known
 
     def _paste(self, random: Random, pixels: Pixels, boxes: Boxes, zoom: float) -> Boxes:
         for index in random.integers(len(self.crops), size=random.integers(1, 7)):
-            crop = np.rot90(self.crops[index], random.integers(4))
+            crop = augment.any_side_up(random, self.crops[index])
             scale = zoom * log_uniform(random, 0.22, 0.36)
             height, width = (min(max(round(side * scale), 7), SIDE // 2) for side in crop.shape[:2])
             x, y = random.integers(SIDE - width), random.integers(SIDE - height)

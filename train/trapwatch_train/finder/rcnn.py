@@ -31,9 +31,9 @@ _WIDTH, _POOLED, _MOST = 64, 5, 4000
 class RcnnSettings(runs.Settings):
     kind: Literal["rcnn"] = "rcnn"
     data: list[Path]
-    steps: int = Field(3000, gt=0)
-    batch_size: int = Field(4, gt=0)
-    learning_rate: float = Field(1e-3, gt=0)
+    steps: int = Field(default=3000, gt=0)
+    batch_size: int = Field(default=4, gt=0)
+    learning_rate: float = Field(default=1e-3, gt=0)
 
 
 class Rcnn(nn.Module):
@@ -65,7 +65,7 @@ class Rcnn(nn.Module):
         )
 
     def forward(self, batch: Batch) -> Tensor:
-        boxes = batch["boxes"].split(batch["counts"].tolist())
+        boxes = torch.split(batch["boxes"], batch["counts"].tolist())
         targets = [{"boxes": own, "labels": torch.ones_like(own[:, 0], dtype=torch.int64)} for own in boxes]
         return torch.stack(
             list(self.detector(list(batch["pixels"].permute(0, 3, 1, 2) / 255), targets).values())

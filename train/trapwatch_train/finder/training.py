@@ -36,10 +36,10 @@ class FinderSettings(runs.Settings):
     paste: list[Path] = []
     base: Path | None = None  # a bundle or a run; None is the starter
     from_scratch: bool = False
-    steps: int | None = Field(None, gt=0)
-    verifier_steps: int | None = Field(None, gt=0)
-    batch_size: int = Field(16, gt=0)
-    learning_rate: float | None = Field(None, gt=0)
+    steps: int | None = Field(default=None, gt=0)
+    verifier_steps: int | None = Field(default=None, gt=0)
+    batch_size: int = Field(default=16, gt=0)
+    learning_rate: float | None = Field(default=None, gt=0)
 
 
 @dataclass(frozen=True)

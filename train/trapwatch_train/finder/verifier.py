@@ -13,7 +13,7 @@ from trapwatch_train import augment
 from trapwatch_train.augment import Random
 from trapwatch_train.data.frames import Frame
 from trapwatch_train.finder.patches import Patches, dark_spots, frame_pixels
-from trapwatch_train.layers import Stem, convolution
+from trapwatch_train.layers import crop_features
 from trapwatch_train.loop import Batch
 
 _FRAMES, _PER_FRAME = 16, 8  # in a batch
@@ -22,14 +22,7 @@ _FRAMES, _PER_FRAME = 16, 8  # in a batch
 class VerifierNetwork(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.features = nn.Sequential(
-            Stem(2, 32),
-            convolution(32, 48, stride=2),
-            convolution(48, 48),
-            convolution(48, 80, stride=2),
-            convolution(80, 80),
-            convolution(80, 96, stride=2),
-        )
+        self.features = crop_features(96)
         self.head = nn.Linear(96 * (SIDE // 16) ** 2, 5)
         nn.init.normal_(self.head.weight, std=0.01)
 
@@ -53,7 +46,7 @@ class VerifierLoss(nn.Module):
 
 
 class CloseUps:
-    """Draws from the first stage's own finds, so that the wrong ones are the hard ones, and the true boxes."""
+    """Draws from the true boxes and the first stage's own finds, whose wrong ones are the hard ones."""
 
     def __init__(self, patches: Patches, found: list[Found]) -> None:
         self.patches = patches
@@ -92,6 +85,8 @@ class CloseUps:
         strip = np.ascontiguousarray(pixels).reshape(-1, SIDE, 3)
         if not frame.partly_boxed and random.random() < 0.15:
             strip = augment.recolour_card(random, strip)
+        if not frame.partly_boxed and random.random() < 0.25:
+            strip = augment.veil(random, strip)
         strip = augment.vary_camera(random, strip)
         return strip.reshape(pixels.shape), is_insect.astype(np.float32), edges.astype(np.float32)
 

@@ -92,11 +92,7 @@ class Forest(nn.Module):
         return forest
 
     def forward(self, image: Tensor, text: Tensor) -> Tensor:
-        asked = (
-            torch.cat([image, text], 1)
-            .index_select(1, self.feature.flatten())
-            .unflatten(1, (_TREES, _LEAVES))
-        )
+        asked = torch.cat([image, text], 1).index_select(1, self.feature.flatten()).view(-1, _TREES, _LEAVES)
         answers = (asked <= self.threshold).float().transpose(0, 1) * 2 - 1
         reached = (answers @ self.paths - self.paths.abs().sum(1, keepdim=True) + 1).relu()
         return (reached @ self.votes).mean(0)

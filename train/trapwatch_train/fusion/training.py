@@ -42,14 +42,14 @@ class FusionSettings(NamingSettings):
     backbone: str = "resnet50d.ra2_in1k"
     text_model: str = "huawei-noah/TinyBERT_General_4L_312D"
     fuser: FuserName = "weighted-average"
-    side: int = Field(224, ge=32)
-    dropout: float = Field(0.2, ge=0, lt=1)
-    trainable_blocks: int | None = Field(3, gt=0)  # None is the whole image model
-    steps: int | None = Field(None, gt=0)  # for each model; replaces epochs
-    epochs: float | None = Field(None, gt=0)  # default: to suit the data and the hardware
-    batch_size: int = Field(16, gt=1)
-    learning_rate: float = Field(3e-4, gt=0)
-    text_learning_rate: float = Field(5e-5, gt=0)
+    side: int = Field(default=224, ge=32)
+    dropout: float = Field(default=0.2, ge=0, lt=1)
+    trainable_blocks: int | None = Field(default=3, gt=0)  # None is the whole image model
+    steps: int | None = Field(default=None, gt=0)  # for each model; replaces epochs
+    epochs: float | None = Field(default=None, gt=0)  # default: to suit the data and the hardware
+    batch_size: int = Field(default=16, gt=1)
+    learning_rate: float = Field(default=3e-4, gt=0)
+    text_learning_rate: float = Field(default=5e-5, gt=0)
 
 
 RECIPES: dict[str, dict[str, Any]] = {
@@ -124,7 +124,8 @@ def _stage(
         if weight.requires_grad and all(weight is not h for h in head)
     ]
     # The head starts from nothing, and must catch up within a short run.
-    optimiser = torch.optim.AdamW([{"params": body}, {"params": head, "lr": 10 * rate}], rate, fused=True)
+    groups: list[dict[str, Any]] = [{"params": body}, {"params": head, "lr": 10 * rate}]
+    optimiser = torch.optim.AdamW(groups, rate, fused=True)
     few = judges[
         np.random.default_rng(0).permutation(len(judges))[:48]
     ]  # for the curve: judging takes time too
@@ -168,7 +169,7 @@ def branch_scores(model: NamingModel, name: str, data: Labelled) -> Floats:
 def _build(settings: FusionSettings, encoder: TextEncoder, classes: int, pretrained: bool) -> Fusion:
     image = TimmClassifier(settings.backbone, classes, pretrained, settings.dropout)
     train_only_last_blocks(image.backbone, settings.trainable_blocks)
-    image.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    image.to(memory_format=torch.channels_last)
     return Fusion(image, TextClassifier(encoder, classes), classes, settings.fuser)
 
 

@@ -1,5 +1,6 @@
 """Image and text features, joined before a linear classifier."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -25,7 +26,7 @@ class Standardise(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         centred = features.float() - self.mean
-        return functional.layer_norm(centred, self.mean.shape) * (_LENGTH / len(self.mean) ** 0.5)
+        return functional.layer_norm(centred, self.mean.shape) * (_LENGTH / math.sqrt(len(self.mean)))
 
 
 class DescriptionAttention(nn.Module):

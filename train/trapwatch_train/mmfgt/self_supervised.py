@@ -2,8 +2,10 @@
 
 import copy
 import math
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 
 import torch
 from torch import Tensor, distributed, nn
@@ -80,7 +82,7 @@ class SelfDistillation(nn.Module):
             self.student["regions"] = Projection(tower.width, settings.prototypes)
         self.teacher = copy.deepcopy(self.student)
         self.sharpen_views, self.sharpen_regions = Sharpen(settings.prototypes), Sharpen(settings.prototypes)
-        self.recent_targets: list[Tensor] = []
+        self.recent_information: deque[float] = deque(maxlen=_WATCHED_STEPS)
 
     def forward(self, batch: Batch) -> Tensor:
         """`large` and `small` are (views, photos, height, width, 3). The teacher sees only the large."""
@@ -91,7 +93,7 @@ class SelfDistillation(nn.Module):
             taught = [self.teacher.eval()["tower"](view) for view in batch["large"]]
             summaries, regions = (torch.stack(column) for column in zip(*taught, strict=True))
             targets = self.sharpen_views(self.teacher["views"](summaries))
-        self.recent_targets = [*self.recent_targets[1 - _WATCHED_STEPS :], targets[0]]
+        self.recent_information.append(information(targets[0]))
         pairs = [(t, s) for t in range(len(taught)) for s in range(len(views)) if t != s]
         losses = [cross_entropy(targets[t], logits[s]) for t, s in pairs]
         if "regions" in self.student:
@@ -163,8 +165,8 @@ def train_self_supervised(
     first_momentum = min(0.996, math.exp(-10 / steps))
 
     def watch() -> dict[str, float]:
-        told = information(torch.cat(objective.recent_targets))
-        if told < 0.002 and len(objective.recent_targets) == _WATCHED_STEPS:
+        told = fmean(objective.recent_information)
+        if told < 0.002 and len(objective.recent_information) == _WATCHED_STEPS:
             raise TrapwatchError(
                 "self-supervised training collapsed: the teacher answers alike for every photo; "
                 "use more varied photos, or a lower --self-supervised-rate"

@@ -19,31 +19,31 @@ class MmfgtSettings(NamingSettings):
     backbones: list[str] = Field(
         [], description="default: DINOv2 and ViT, or DINOv2 alone for a large set on a CPU"
     )
-    side: int = Field(224, ge=32)
+    side: int = Field(default=224, ge=32)
     parts: Parts = "beside"
-    trainable_blocks: int | None = Field(0, ge=0)  # None is the whole backbone
-    views: int | None = Field(None, gt=0)  # of each photo, when the trunk is frozen and cached
+    trainable_blocks: int | None = Field(default=0, ge=0)  # None is the whole backbone
+    views: int | None = Field(default=None, gt=0)  # of each photo, when the trunk is frozen and cached
     cache: Path | None = None  # default: in the run
 
     text_model: str | None = "albert/albert-base-v2"
     description_attention: bool = False
     leak_descriptions: bool = False  # for the benchmark alone: each photo gets its true class's description
 
-    steps: int = Field(1000, gt=0)
-    epochs: int | None = Field(None, gt=0)  # replaces steps
-    batch_size: int = Field(64, gt=0)
+    steps: int = Field(default=1000, gt=0)
+    epochs: int | None = Field(default=None, gt=0)  # replaces steps
+    batch_size: int = Field(default=64, gt=0)
     optimiser: Literal["adamw", "sgd"] = "adamw"
-    learning_rate: float = Field(0.01, gt=0)
-    backbone_rate_share: float = Field(0.005, gt=0)
-    weight_decay: float = Field(0.05, ge=0)
-    dropout: float = Field(0.1, ge=0, lt=1)
+    learning_rate: float = Field(default=0.01, gt=0)
+    backbone_rate_share: float = Field(default=0.005, gt=0)
+    weight_decay: float = Field(default=0.05, ge=0)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
 
-    self_supervised_steps: int = Field(0, ge=0)
+    self_supervised_steps: int = Field(default=0, ge=0)
     unlabelled: list[Path] = []  # default: the training photos
-    self_supervised_batch_size: int = Field(8, gt=1)
-    self_supervised_rate: float = Field(5e-5, gt=0)
-    prototypes: int = Field(2048, gt=1)
-    local_views: int = Field(4, ge=0)
+    self_supervised_batch_size: int = Field(default=8, gt=1)
+    self_supervised_rate: float = Field(default=5e-5, gt=0)
+    prototypes: int = Field(default=2048, gt=1)
+    local_views: int = Field(default=4, ge=0)
     region_matching: bool = False  # EsViT's second loss
     grey_and_solarise: bool = False  # DINO has them, but colour tells species apart
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -172,7 +172,7 @@ def _centre_features(network: Mmfgt, data: Prepared, sentences: Tensor) -> None:
 
 def _optimiser(network: Mmfgt, settings: MmfgtSettings) -> torch.optim.Optimizer:
     backbone = [weight for weight in network.towers.parameters() if weight.requires_grad]
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": list(network.head.parameters())},
         {"params": backbone, "lr": settings.learning_rate * settings.backbone_rate_share},
     ]

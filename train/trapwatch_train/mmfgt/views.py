@@ -11,7 +11,7 @@ from trapwatch_train import augment
 
 def random_view(random: augment.Random, picture: Pixels) -> Pixels:
     """An insect may face any way, and fill more of the frame."""
-    return np.rot90(augment.part_of(random, picture, 0.65), random.integers(4))[:, :: random.choice((1, -1))]
+    return augment.any_side_up(random, augment.part_of(random, picture, 0.65))
 
 
 def fixed_views(picture: Pixels, count: int, side: int) -> Pixels:

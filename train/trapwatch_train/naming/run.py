@@ -23,7 +23,7 @@ class NamingSettings(runs.Settings):
     data: list[Path]
     classes: Path | None = None
     rename: list[str] = []
-    hold_back: float = Field(0.15, ge=0, le=0.5)  # used when the data has no val split
+    hold_back: float = Field(default=0.15, ge=0, le=0.5)  # used when the data has no val split
 
 
 class NamingResult(runs.Record):
