@@ -27,7 +27,8 @@ def run(args: Namespace) -> int:
     jobs: list[tuple[Path | None, str]] = [] if args.photos else [(None, args.text)]
     for source in expand_folders(args.photos):
         if source.suffix.lower() in (".csv", ".tsv"):
-            rows = read_table(source, ["path"])
+            if not (rows := read_table(source, ["path"])):
+                raise TrapwatchError(f"{source}: has no rows under its header")
             jobs += [(row.photo if row["path"] else None, row["text"] or args.text) for row in rows]
         else:
             jobs.append((source, args.text))
