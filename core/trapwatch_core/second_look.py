@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from trapwatch_core.arrays import Boxes, Floats, Pixels
-from trapwatch_core.boxes import Found
+from trapwatch_core.boxes import Found, sizes
 
 # (n, SIDE, SIDE, 3) -> (n, 5): a logit, and how far to move each edge, in units of EDGE_UNIT.
 Verifier = Callable[[Pixels], Floats]
@@ -32,8 +32,10 @@ def close_ups(pixels: Pixels, boxes: Boxes) -> Pixels:
 
 def look_again(verifier: Verifier, pixels: Callable[[], Pixels], shrink: int, found: Found) -> Found:
     """`pixels` gives the photo at `shrink`. It is not called if nothing is worth a look."""
-    boxes, scores = found.boxes.copy(), (1 - _WEIGHT) * found.scores
-    candidates = np.flatnonzero(found.scores >= WORTH_A_LOOK)
+    # A close-up of a large insect would show less than the first look saw, so its score stands.
+    is_small = sizes(found.boxes) <= 4 * SIDE * shrink
+    boxes, scores = found.boxes.copy(), np.where(is_small, (1 - _WEIGHT) * found.scores, found.scores)
+    candidates = np.flatnonzero(is_small & (found.scores >= WORTH_A_LOOK))
     for start in range(0, len(candidates), BATCH):
         chosen = candidates[start : start + BATCH]
         answers = verifier(close_ups(pixels(), boxes[chosen] / shrink))

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from trapwatch_core.arrays import Boxes
 from trapwatch_core.boxes import Found
 from trapwatch_core.photos import Photo
 from trapwatch_edge.marks import Marks, update
@@ -35,7 +34,7 @@ class KnownLiner:
 class Sighting:
     liner: int | None  # None: one that has not been seen before
     marks: Marks
-    new: Boxes
+    new: Found
 
 
 def frame_size(photo: Photo) -> float:
@@ -44,7 +43,7 @@ def frame_size(photo: Photo) -> float:
 
 def see_another_card(found: Found) -> Sighting:
     """Mode `cards`: everything in the frame is new, and nothing needs remembering."""
-    return Sighting(None, Marks.none(), found.boxes)
+    return Sighting(None, Marks.none(), found)
 
 
 def see_sticky_liner(

@@ -58,8 +58,8 @@ class Marks:
         return replace(self, boxes=motion.move_boxes(self.boxes))
 
 
-def update(marks: Marks, found: Found, min_score: float) -> tuple[Marks, Boxes]:
-    """The marks after this frame, and the boxes to name. `marks` must be registered to the frame."""
+def update(marks: Marks, found: Found, min_score: float) -> tuple[Marks, Found]:
+    """The marks after this frame, and what to name. `marks` must be registered to the frame."""
     pairing, slid = _pair(marks, found, found.scores >= min_score)
     paired = pairing.partner >= 0
     boxes, scores = marks.boxes.copy(), np.zeros(len(paired))  # as each mark is found in this frame
@@ -90,7 +90,7 @@ def update(marks: Marks, found: Found, min_score: float) -> tuple[Marks, Boxes]:
     added = Marks(fresh.boxes, arrived, fresh.scores, head_start, np.zeros(len(fresh)))
 
     remembered = known[known.named | (known.missed <= _FORGET_FAINT_AFTER)]
-    return remembered + added, np.concatenate([boxes[proven], fresh.boxes[arrived]])
+    return remembered + added, Found.join([Found(boxes, scores)[proven], fresh[arrived]])
 
 
 def _pair(marks: Marks, found: Found, strong: Array) -> tuple["_Pairing", Array]:

@@ -1,7 +1,7 @@
 """Finds and names insects with a bundle, on the best backend present."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from trapwatch_core import second_look
-from trapwatch_core.arrays import Boxes, Pixels
+from trapwatch_core.arrays import Pixels
 from trapwatch_core.boxes import Found
 from trapwatch_core.bundle import UNKNOWN, Bundle, ClassifierPart, Part, Role
 from trapwatch_core.classifier_input import ClassifierInput, input_shapes
@@ -108,7 +108,7 @@ class Recogniser:
         """Every insect in a frame, named, the surest first. Debris is left out."""
         photo = _opened(photo)
         found = self.find(photo, min_score)
-        rows = zip(found.boxes.tolist(), found.scores.tolist(), self.name(photo, found.boxes), strict=True)
+        rows = zip(found.boxes.tolist(), found.scores.tolist(), self.name(photo, found), strict=True)
         return [
             Insect(tuple(box), score, naming.label, naming.confidence)
             for box, score, naming in rows
@@ -127,24 +127,34 @@ class Recogniser:
             lambda tile: self._find({"pixels": tile}), photo, self.min_score, min_score, verifier
         )
 
-    def name(self, photo: Photo, boxes: Boxes) -> list[Naming]:
-        return self.name_crops(cut_crops(photo, boxes, self._classifier.full_detail)) if len(boxes) else []
+    def name(self, photo: Photo, found: Found) -> list[Naming]:
+        if not len(found):
+            return []
+        rows = self._scores(cut_crops(photo, found.boxes, self._classifier.full_detail))
+        return [self._decide(row, score) for row, score in zip(rows, found.scores.tolist(), strict=True)]
 
     def name_crops(self, crops: Sequence[Pixels | None], texts: Sequence[str] = ()) -> list[Naming]:
-        part, step = self._classifier, _batch_size(self._classifier)
-        namings = []
+        return [self._decide(row, insect_score=1) for row in self._scores(crops, texts)]
+
+    def _scores(self, crops: Sequence[Pixels | None], texts: Sequence[str] = ()) -> Iterator[list[float]]:
+        step = _batch_size(self._classifier)
         for start in range(0, len(crops), step):
             scores = self._classify(self._input(crops[start : start + step], texts[start : start + step]))
-            if scores.shape[1:] != (len(part.roles),) or not np.isfinite(scores).all():
+            if scores.shape[1:] != (len(self._classifier.roles),) or not np.isfinite(scores).all():
                 raise TrapwatchError("damaged bundle: the classifier does not give one score for each label")
-            for row in scores.tolist():
-                by_label = dict(zip(part.roles, row, strict=True))
-                best = max(by_label, key=by_label.__getitem__)
-                # A doubtful pest is a needless spray, and doubtful debris a lost count. Bycatch is neither.
-                needed = {"other": 0, "debris": _SURE_DEBRIS}.get(part.roles[best], part.min_confidence)
-                is_sure = by_label[best] >= needed
-                namings.append(Naming(best if is_sure else UNKNOWN, by_label[best], by_label))
-        return namings
+            yield from scores.tolist()
+
+    def _decide(self, row: list[float], insect_score: float) -> Naming:
+        """Doubtful debris would be a lost count, and a doubtful pest a needless spray. Bycatch is neither."""
+        scores = dict(zip(self._classifier.roles, row, strict=True))
+        best = max(scores, key=scores.__getitem__)
+        if self.roles[best] == "debris":
+            is_sure = scores[best] >= _SURE_DEBRIS
+        else:  # to be a species, it must be an insect at all
+            is_sure = (
+                self.roles[best] == "other" or insect_score * scores[best] >= self._classifier.min_confidence
+            )
+        return Naming(best if is_sure else UNKNOWN, scores[best], scores)
 
     def close(self) -> None:
         self._backend.close()

@@ -110,9 +110,9 @@ class Trap:
 
         # What is on a liner when it first comes into view may have been there for any length of time.
         arrived_after = ledger.last_seen(before=frame.time) if liner == previous else None
-        namings = self._recogniser.name(photo, sighting.new) if len(sighting.new) else []
+        namings = self._recogniser.name(photo, sighting.new)
         caught: Counter[str] = Counter()
-        for box, naming in zip(sighting.new, namings, strict=True):
+        for box, naming in zip(sighting.new.boxes, namings, strict=True):
             role = self._roles[naming.label]
             if role != "debris":
                 catch = ledger.outbox.add(

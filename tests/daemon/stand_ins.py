@@ -69,7 +69,8 @@ class ScriptedRecogniser:
         found = Found(boxes, np.broadcast_to(np.float32(photo.shot.scores), len(boxes)))
         return found[found.scores >= min_score]
 
-    def name(self, photo, boxes):
+    def name(self, photo, found):
+        boxes = found.boxes
         self.boxes_named += len(boxes)
         return [Naming(photo.shot.label, 0.9, {})] * len(boxes)
 

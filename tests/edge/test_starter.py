@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from trapwatch import Photo, Recogniser
-from trapwatch_core.boxes import centres
+from trapwatch_core.boxes import Found, centres
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +46,12 @@ def test_greenhouse_taxa_are_named(recogniser, data):
         )
         total += len(truth)
     assert errors < 0.2 * total
+
+
+def test_a_doubtful_find_is_unknown_rather_than_a_pest(recogniser, data):
+    photo = Photo.open(min((data / "crops-4tu" / "whitefly").iterdir()))
+    found = Found(np.array([[0, 0, photo.width, photo.height]] * 2), np.array([0.9, 0.45]))
+    assert [naming.label for naming in recogniser.name(photo, found)] == ["whitefly", "unknown"]
 
 
 def test_twice_the_resolution_gives_the_same_count(recogniser, data):
