@@ -66,11 +66,11 @@ def time_format(form: str, cards: dict[str, list[list[int]]], data: dict[str, Pa
         frame = find(path)
         classifier.predict([frame[y0:y1, x0:x1] for x0, y0, x1, y1 in cards[path]], imgsz=CROP, verbose=False)
 
-    return {"find": median_ms(find, list(cards)), "name": median_ms(find_and_name, list(cards))}
+    return {"find": median_ms(find, list(cards), 1), "name": median_ms(find_and_name, list(cards), 1)}
 
 
 if __name__ == "__main__":
     job, answer = map(Path, sys.argv[1:])
     cards = json.loads(job.read_text())
     data = calibration_data(cards)
-    answer.write_text(json.dumps({form: time_format(form, cards, data) for form in FORMATS}))
+    answer.write_text(json.dumps({f"YOLO11n, {form}": time_format(form, cards, data) for form in FORMATS}))

@@ -8,7 +8,6 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -41,24 +40,35 @@ def time_peer(cards: list[Path], recogniser: Recogniser) -> dict[str, dict[str, 
     }
     with (folder / "log.txt").open("w") as log:
         subprocess.run(command, cwd=folder, env=os.environ | offline, stdout=log, stderr=log, check=True)
-    print(f"{len(cards)} cards of 3 MP, {np.mean([len(b) for b in boxes.values()]):.0f} insects on average")
     return json.loads((folder / "answer.json").read_text())
 
 
+def time_ours(cards: list[Path], recogniser: Recogniser) -> dict[str, dict[str, float]]:
+    def find(verify: bool) -> float:
+        return median_ms(lambda card: recogniser.find(Photo.open(card), verify=verify), cards, 1)
+
+    whole = {"find": find(verify=True), "name": median_ms(recogniser.detect, cards, 1)}
+    return {"trapwatch": whole, "trapwatch, first look alone": {"find": find(verify=False)}}
+
+
 def compare(cards: list[Path], recogniser: Recogniser) -> None:
-    peer = time_peer(cards, recogniser)
-    rows = [
-        [f"YOLO11n, {form}", f"{times['find']:.1f}", f"{times['name']:.1f}"] for form, times in peer.items()
-    ]
+    """The sides take turns, and each keeps its best round: a shared machine's speed drifts."""
+    insects = np.mean([len(recogniser.detect(card)) for card in cards])
+    print(f"{len(cards)} cards of 3 MP, {insects:.0f} insects on average")
+    rounds = [time_peer(cards, recogniser) | time_ours(cards, recogniser) for _ in range(3)]
+    best = {
+        side: {job: min(r[side][job] for r in rounds) for job in jobs} for side, jobs in rounds[0].items()
+    }
 
-    def beside_peer(job: str, work: Callable[[Path], object]) -> str:
-        ours = median_ms(work, cards)
-        return f"{ours:.1f} ({min(times[job] for times in peer.values()) / ours:.1f}x)"
+    def cell(side: str, job: str) -> str:
+        if job not in best[side]:
+            return ""
+        peer = min(times[job] for name, times in best.items() if name.startswith("YOLO"))
+        return f"{best[side][job]:.1f}" + (
+            "" if side.startswith("YOLO") else f" ({peer / best[side][job]:.1f}x)"
+        )
 
-    find = beside_peer("find", lambda card: recogniser.find(Photo.open(card)))
-    rows.append(["trapwatch", find, beside_peer("name", recogniser.detect)])
-    first_look = beside_peer("find", lambda card: recogniser.find(Photo.open(card), verify=False))
-    rows.append(["trapwatch, first look alone", first_look, ""])
+    rows = ([side, cell(side, "find"), cell(side, "name")] for side in best)
     print_table(["Median per card", "Find, ms", "Find and name, ms"], rows)
 
 

@@ -15,6 +15,7 @@ def frames(tmp_path, monkeypatch):
     """Cards with red ovals, and no change of colour, so that a patch shows where its insects are."""
     monkeypatch.setattr("trapwatch_train.augment.vary_camera", lambda random, pixels: pixels)
     monkeypatch.setattr("trapwatch_train.augment.recolour_card", lambda random, pixels: pixels)
+    monkeypatch.setattr("trapwatch_train.augment.veil", lambda random, pixels: pixels)
     write_coco(tmp_path / "set", colour=(255, 0, 0))
     return read_frames(tmp_path / "set")
 

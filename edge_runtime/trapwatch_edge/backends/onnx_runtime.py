@@ -25,8 +25,6 @@ class OnnxRuntimeBackend:
         options.log_severity_level = 4  # failures arrive as exceptions
         # Idle workers would otherwise spin on, taking cores from the next graph and draining the battery.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        # A plan is kept for every input shape seen, and the number of crops differs from frame to frame.
-        options.enable_mem_pattern = False
         try:
             session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # its errors share no base class

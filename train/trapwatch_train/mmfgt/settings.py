@@ -1,4 +1,4 @@
-"""MMFGT's settings. The defaults are what measured best on two cores; see docs/mmfgt.md."""
+"""MMFGT's settings. docs/papers.md has the measurements behind the defaults."""
 
 from pathlib import Path
 from typing import Any, Literal
