@@ -56,16 +56,17 @@ def choices() -> None:
         )
     )
     variants = {
-        "Parts beside the whole (the default)": {},
+        "Parts beside the whole": {"parts": "beside"},
         "No part selection": {"parts": "none"},
-        "Parts only, as in the paper": {"parts": "only"},
+        "Parts only, as in the paper (the default)": {"parts": "only"},
         "Parts only, last block trained": {
             "parts": "only",
             "trainable_blocks": 1,
             "steps": 100,
             "batch_size": 16,
         },
-        "Default with attention to descriptions": {
+        "Parts beside the whole, with attention to descriptions": {
+            "parts": "beside",
             "text_model": "albert/albert-base-v2",
             "description_attention": True,
             "steps": 300,

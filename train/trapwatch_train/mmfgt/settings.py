@@ -20,7 +20,7 @@ class MmfgtSettings(NamingSettings):
         [], description="default: DINOv2 and ViT, or DINOv2 alone for a large set on a CPU"
     )
     side: int = Field(default=224, ge=32)
-    parts: Parts = "beside"
+    parts: Parts = "only"
     trainable_blocks: int | None = Field(default=0, ge=0)  # None is the whole backbone
     views: int | None = Field(default=None, gt=0)  # of each photo, when the trunk is frozen and cached
     cache: Path | None = None  # default: in the run
