@@ -14,7 +14,12 @@ COMMANDS = {
     "classify": "name the insect in each crop or close-up",
     "run": "watch a trap, count each insect once and publish over MQTT",
     "watch": "print what traps publish",
+    "hub": "store what traps publish, and serve the dashboard",
+    "doctor": "check a trap's set-up, and say what to fix",
+    "bench": "time a bundle on this device",
+    "teach": "turn labelled photos into a checked bundle",
     "train": "train a model",
+    "distill": "train a small classifier on what large ones have learnt",
     "caption": "describe photos, blind to their labels",
     "evaluate": "score a model, and write a report",
     "explain": "show where an MMFGT model looks",
@@ -24,6 +29,8 @@ EXTRA_THAT_INSTALLS = {
     "amqtt": "demo",
     "cv2": "video",
     "tokenizers": "text",
+    **dict.fromkeys(("alembic", "fastapi", "sqlalchemy", "uvicorn"), "hub"),
+    "pg8000": "postgres",
     **dict.fromkeys(
         (
             "matplotlib",

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from datetime import datetime, timezone
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter
 
 SCHEMA_VERSION = 1
 DEFAULT_PREFIX = "trapwatch"
+MAX_PAYLOAD_BYTES = 256 * 1024  # a trap sends nothing larger, and a hub takes nothing larger
 # This one topic carries a bare word instead of JSON, which is what home automation systems expect.
 AVAILABILITY, ONLINE, OFFLINE = "availability", "online", "offline"
 
@@ -77,12 +78,38 @@ class Catch(Event):
     arrived_after: UtcTime | None
 
 
+class Revision(Event):
+    """A new label for an earlier catch. Of several, the one with the highest version holds."""
+
+    kind = "revision"
+
+    catch: str  # its id
+    label: str
+    role: str  # a catch that turns out to be debris no longer counts
+    version: int
+
+
+class Observation(Event):
+    """A span of time. Spans do not overlap, and time that none covers was not observed."""
+
+    kind = "observation"
+
+    start: UtcTime
+    end: UtcTime
+    blind: str | None  # why the trap could not see; None if it could
+    model: str
+
+
+RuleType = Literal["count", "first", "ratio", "unknown-surge", "service"]
+
+
 class Alert(Event):
     kind = "alert"
 
-    rule: str
+    type: RuleType = "count"
+    rule: str  # of a service alert: blind, liner-full, liner-due, lure-due or disk-low
     label: str | None  # None when the rule counts a whole role
-    role: str
+    role: str | None  # None for a service alert
     count: int
     threshold: int
     window: str
@@ -94,10 +121,11 @@ class Liner(Event):
     kind = "liner"
 
     liner: int
-    reason: Literal["first", "changed", "returned"]
+    reason: Literal["first", "changed", "returned", "commanded"]
 
 
 class RuleState(BaseModel):
+    type: RuleType = "count"
     rule: str
     label: str | None
     role: str
@@ -112,6 +140,9 @@ class Health(BaseModel):
     last_seen: UtcTime | None  # the last frame in which the trap could see
     blind: str | None  # why it could not see in the last frame
     bad_frames: int  # unreadable, in this run
+    service: list[str] = []  # the service alerts that are raised
+    delivery: list[str] = []  # what the broker refuses
+    camera_restarts: int = 0  # in this run
 
 
 class State(Message):
@@ -129,3 +160,68 @@ class State(Message):
     health: Health
     epoch: str
     last_seq: int
+    timezone: str = "UTC"  # of the trap's days and weeks
+    latitude: float | None = None
+    longitude: float | None = None
+    commands_done: list[str] = []  # the ids of the latest commands, carried out or refused
+
+
+class LabelledBox(BaseModel):
+    box: tuple[int, int, int, int]
+    label: str
+    role: str
+
+
+class Snapshot(Message):
+    kind = "snapshot"
+
+    image: str  # a small JPEG of the whole frame, in base64
+    width: int  # of the frame, in whose pixels the boxes are
+    height: int
+    boxes: list[LabelledBox]
+
+
+class Command(Message):
+    """To the trap. It is repeated until its id shows in the state, and acts only once."""
+
+    kind = "command"
+
+    id: str = Field(min_length=1, max_length=100)
+
+
+class Resend(Command):
+    action: Literal["resend"] = "resend"
+    epoch: str
+    from_seq: int = Field(ge=1, lt=2**63)
+    to_seq: int | None = Field(default=None, ge=1, lt=2**63)  # inclusive; None for all that follow
+
+
+class Correct(Command):
+    """Answered by a revision, unless the catch already has this version or a higher one."""
+
+    action: Literal["correct"] = "correct"
+    catch: str
+    label: str = Field(min_length=1, max_length=100)
+    role: Literal["pest", "beneficial", "other", "debris"]  # used if the trap does not know the label
+    version: int = Field(ge=1, lt=2**63)
+
+
+class LinerChanged(Command):
+    """`time` is when it was changed."""
+
+    action: Literal["liner-changed"] = "liner-changed"
+
+
+class LureChanged(Command):
+    action: Literal["lure-changed"] = "lure-changed"
+
+
+class TakeSnapshot(Command):
+    action: Literal["snapshot"] = "snapshot"
+
+
+AnyCommand = Annotated[
+    Resend | Correct | LinerChanged | LureChanged | TakeSnapshot, Field(discriminator="action")
+]
+COMMANDS: TypeAdapter[AnyCommand] = TypeAdapter(AnyCommand)
+EVENTS: tuple[type[Event], ...] = (Catch, Revision, Alert, Observation, Liner)

@@ -7,7 +7,7 @@ from datetime import datetime
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.messages import Alert, RuleState
 from trapwatch_edge.ledger import Ledger
-from trapwatch_edge.settings import RuleSettings, parse_window
+from trapwatch_edge.trap_settings import RuleSettings, parse_window
 
 
 @dataclass(frozen=True)

@@ -1,44 +1,17 @@
 """A trap's settings: one TOML file with strict keys, which flags override."""
 
 import os
-import re
 from collections.abc import Mapping
-from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import tomli
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError
 
-from trapwatch_core.bundle import Role
 from trapwatch_core.errors import TrapwatchError, explain
 from trapwatch_core.messages import DEFAULT_PREFIX, check_prefix, check_topic_level
 from trapwatch_edge.broker import BrokerAddress
-
-_WINDOW_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_LONGEST_WINDOW = timedelta(days=3660)
-
-
-def parse_window(text: str) -> timedelta:
-    if match := re.fullmatch(r"(\d{1,7}(?:\.\d+)?) ?([smhdw])", text):
-        window = timedelta(**{_WINDOW_UNITS[match[2]]: float(match[1])})
-        if timedelta(0) < window <= _LONGEST_WINDOW:
-            return window
-    raise ValueError(f"expected a span such as '30m', '12h', '7d' or '2w', up to ten years; got {text!r}")
-
-
-def _check_window(text: str) -> str:
-    parse_window(text)
-    return text
-
-
-def _check_timezone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError(f"expected a zone such as 'Europe/Amsterdam', got {name!r}") from None
-    return name
+from trapwatch_edge.trap_settings import TrapSettings
 
 
 def _check_broker(url: str) -> str:
@@ -57,24 +30,7 @@ def _check_path(path: str) -> str:
 _PathText = Annotated[str, AfterValidator(_check_path)]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
-
-
-class RuleSettings(_Section):
-    label: str | None = None
-    role: Literal["pest", "beneficial", "other"] | None = None
-    count: int = Field(ge=1)
-    window: Annotated[str, AfterValidator(_check_window)]
-
-    @model_validator(mode="after")
-    def _has_one_subject(self) -> "RuleSettings":
-        if (self.label is None) == (self.role is None):
-            raise ValueError("a rule takes either label or role")
-        return self
-
-
-class Settings(_Section):
+class Settings(TrapSettings):
     source: _PathText | None = None
     broker: Annotated[str, AfterValidator(_check_broker)] | None = None
     trap_id: Annotated[str, AfterValidator(check_topic_level)] | None = None
@@ -83,16 +39,6 @@ class Settings(_Section):
     model: _PathText | None = None
     backend: Literal["auto", "onnxruntime", "tensorrt"] = "auto"
     threads: int | None = Field(default=None, ge=1, le=256)
-    min_score: float | None = Field(default=None, gt=0, lt=1)
-    timezone: Annotated[str, AfterValidator(_check_timezone)] | None = None
-    mode: Literal["sticky", "cards"] = "sticky"
-    roles: dict[str, Role] = {}
-    rules: list[RuleSettings] = []
-
-    @property
-    def zone(self) -> ZoneInfo | None:
-        """None stands for the system's zone."""
-        return ZoneInfo(self.timezone) if self.timezone else None
 
     @property
     def state_folder(self) -> Path:

@@ -11,9 +11,9 @@ from trapwatch_edge.frame_check import why_blind
 from trapwatch_edge.ledger import Ledger
 from trapwatch_edge.recogniser import Recogniser
 from trapwatch_edge.rules import Alarm, resolve_roles, resolve_rules
-from trapwatch_edge.settings import Settings
 from trapwatch_edge.sources import Frame
 from trapwatch_edge.thumbnails import thumbnail
+from trapwatch_edge.trap_settings import TrapSettings
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 class Trap:
     """Keeps nothing between frames but what is in the ledger, so a restart is like any other frame."""
 
-    def __init__(self, settings: Settings, recogniser: Recogniser, ledger: Ledger) -> None:
+    def __init__(self, settings: TrapSettings, recogniser: Recogniser, ledger: Ledger) -> None:
         self._mode = settings.mode
         self._recogniser = recogniser
         self._ledger = ledger

@@ -5,7 +5,8 @@ import pytest
 from support import REPOSITORY
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_edge.broker import BrokerAddress
-from trapwatch_edge.settings import Settings, load_settings, parse_window
+from trapwatch_edge.settings import Settings, load_settings
+from trapwatch_edge.trap_settings import parse_window
 
 EXAMPLE = REPOSITORY / "edge_runtime" / "deploy" / "trap.toml"
 RULE = '[[rules]]\nlabel = "whitefly"\n'

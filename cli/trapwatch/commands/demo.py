@@ -22,7 +22,8 @@ def run(args: argparse.Namespace) -> int:
     from trapwatch_edge.demo.chain import run_chain
     from trapwatch_edge.demo.simulated_camera import SimulatedCamera
     from trapwatch_edge.recogniser import Recogniser
-    from trapwatch_edge.settings import RuleSettings, Settings, load_settings
+    from trapwatch_edge.settings import Settings, load_settings
+    from trapwatch_edge.trap_settings import RuleSettings
 
     if args.photos:
         settings = load_settings(None, {"trap_id": "demo", "mode": "cards", "source": str(args.photos)})
