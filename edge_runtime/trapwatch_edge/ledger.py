@@ -60,10 +60,10 @@ class Ledger:
         query = "SELECT 1 FROM frames WHERE digest = ?"
         return self._database.execute(query, (frame.digest,)).fetchone() is not None
 
-    def add_blind_frame(self, frame: Frame, why: str) -> None:
+    def add_blind_frame(self, time: datetime, digest: str, why: str) -> None:
         self._database.execute(
             "INSERT INTO frames (digest, time, blind) VALUES (?, ?, ?)",
-            (frame.digest, _ticks(frame.time), why),
+            (digest, _ticks(time), why),
         )
 
     def add_frame(self, frame: Frame, liner: KnownLiner) -> None:
@@ -153,3 +153,17 @@ class Ledger:
         else:
             query = "UPDATE alerts SET cleared_seq = ? WHERE rule = ? AND cleared_seq IS NULL"
         self._database.execute(query, (alert.seq, rule))
+
+    # Commands
+
+    def add_command(self, command_id: str) -> bool:
+        """False if it has been here before."""
+        query = "INSERT OR IGNORE INTO commands (id) VALUES (?)"
+        return self._database.execute(query, (command_id,)).rowcount > 0
+
+    def latest_commands(self) -> list[str]:
+        query = "SELECT id FROM commands ORDER BY number DESC LIMIT 100"
+        return [command_id for (command_id,) in self._database.execute(query)][::-1]
+
+    def correct(self, seq: int, label: str) -> bool:
+        return self._database.execute("UPDATE catches SET label = ? WHERE seq = ?", (label, seq)).rowcount > 0

@@ -57,3 +57,9 @@ CREATE TABLE outbox (
     payload TEXT NOT NULL
 );
 CREATE INDEX outbox_waiting ON outbox (seq) WHERE NOT delivered;
+CREATE INDEX outbox_alerts_first ON outbox (kind != 'alert', seq) WHERE NOT delivered;
+
+CREATE TABLE commands (
+    number INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE
+);

@@ -1,10 +1,11 @@
 """The way of one frame: check it, find insects, keep the new ones, name those, apply the rules."""
 
 import logging
+import secrets
 from collections import Counter
 from datetime import datetime, timedelta, timezone
 
-from trapwatch_core.messages import Catch, Health, Liner, State
+from trapwatch_core.messages import Catch, Command, Correct, Health, Liner, Revision, Snapshot, State
 from trapwatch_core.photos import Photo
 from trapwatch_edge import counting
 from trapwatch_edge.frame_check import why_blind
@@ -12,7 +13,7 @@ from trapwatch_edge.ledger import Ledger
 from trapwatch_edge.recogniser import Recogniser
 from trapwatch_edge.rules import Alarm, resolve_roles, resolve_rules
 from trapwatch_edge.sources import Frame
-from trapwatch_edge.thumbnails import thumbnail
+from trapwatch_edge.thumbnails import small_jpeg, thumbnail
 from trapwatch_edge.trap_settings import TrapSettings
 
 log = logging.getLogger(__name__)
@@ -22,12 +23,51 @@ class Trap:
     """Keeps nothing between frames but what is in the ledger, so a restart is like any other frame."""
 
     def __init__(self, settings: TrapSettings, recogniser: Recogniser, ledger: Ledger) -> None:
+        self._settings = settings
         self._mode = settings.mode
-        self._recogniser = recogniser
         self._ledger = ledger
-        self._min_score = settings.min_score or recogniser.min_score
-        self._roles = resolve_roles(recogniser.roles, settings.roles)
-        self._alarm = Alarm(resolve_rules(settings.rules, self._roles), ledger)
+        self._latest: tuple[datetime, Photo] | None = None
+        self.swap(recogniser)
+
+    def swap(self, recogniser: Recogniser) -> None:
+        """Go on with another model. Raises TrapwatchError if the roles or rules do not fit it."""
+        roles = resolve_roles(recogniser.roles, self._settings.roles)
+        self._alarm = Alarm(resolve_rules(self._settings.rules, roles), self._ledger)
+        self._recogniser, self._roles = recogniser, roles
+        self._min_score = self._settings.min_score or recogniser.min_score
+
+    def miss(self, time: datetime, reason: str) -> None:
+        """The camera gave no frame."""
+        with self._ledger.transaction():
+            self._ledger.add_blind_frame(time, f"missed {secrets.token_hex(8)}", reason)
+
+    def tick(self) -> None:
+        self.apply_rules()
+
+    def finish(self) -> Counter[str]:
+        """A replay has ended. Returns the catches that were still unconfirmed."""
+        return Counter()
+
+    def obey(self, command: Command) -> None:
+        with self._ledger.transaction():
+            if self._ledger.add_command(command.id) and isinstance(command, Correct):
+                seq = command.catch.rpartition("-")[2]
+                if seq.isdecimal() and self._ledger.correct(int(seq), command.label):
+                    fields = command.model_dump(include={"catch", "label", "role", "version"})
+                    self._ledger.outbox.add(Revision, datetime.now(timezone.utc), **fields)
+
+    def snapshot(self) -> Snapshot | None:
+        if self._latest is None:
+            return None
+        time, photo = self._latest
+        return Snapshot(
+            trap=self._ledger.outbox.trap,
+            time=time,
+            image=small_jpeg(photo.pixels(2), 640),
+            width=photo.width,
+            height=photo.height,
+            boxes=[],
+        )
 
     def look_at(self, frame: Frame) -> Counter[str] | None:
         """Record a frame and all that follows from it in one transaction.
@@ -36,12 +76,13 @@ class Trap:
         """
         photo = frame.load()
         blind = why_blind(photo)
+        self._latest = frame.time, photo
         sighting = None if blind else self._sight(photo)
         with self._ledger.transaction():
             if sighting is None:
                 blind = blind or "no insects in view where there were some"
                 log.info("%s: not counted: %s", frame.name, blind)
-                self._ledger.add_blind_frame(frame, blind)
+                self._ledger.add_blind_frame(frame.time, frame.digest, blind)
                 return None
             # A frame that turns up late does not set the rules' clock back.
             now = max(frame.time, self._last_seen() or frame.time)
@@ -79,6 +120,7 @@ class Trap:
             ),
             epoch=ledger.outbox.epoch,
             last_seq=ledger.outbox.last_seq(),
+            commands_done=ledger.latest_commands(),
         )
 
     def _last_seen(self) -> datetime | None:
