@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import takewhile
 
 from trapwatch_core.messages import AVAILABILITY, OFFLINE, ONLINE, State, topic_for
-from trapwatch_edge.broker import BrokerAddress, BrokerError, Connection, Publication, connect
+from trapwatch_core.mqtt import BrokerAddress, BrokerError, Connection, Publication, connect
 from trapwatch_edge.outbox import Outbox
 
 log = logging.getLogger(__name__)

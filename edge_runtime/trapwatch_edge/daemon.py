@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trapwatch_core.errors import PhotoError, TrapwatchError
 from trapwatch_core.messages import list_counts
-from trapwatch_edge.broker import BrokerAddress, BrokerError
+from trapwatch_core.mqtt import BrokerAddress, BrokerError
 from trapwatch_edge.courier import Courier
 from trapwatch_edge.ledger import Ledger, open_ledger
 from trapwatch_edge.recogniser import Recogniser

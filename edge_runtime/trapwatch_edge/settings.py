@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, ValidationError
 
 from trapwatch_core.errors import TrapwatchError, explain
 from trapwatch_core.messages import DEFAULT_PREFIX, check_prefix, check_topic_level
-from trapwatch_edge.broker import BrokerAddress
+from trapwatch_core.mqtt import BrokerAddress
 from trapwatch_edge.trap_settings import TrapSettings
 
 

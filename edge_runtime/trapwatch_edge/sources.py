@@ -23,6 +23,8 @@ class Frame:
     time: datetime
     digest: str  # of the content: a renamed or re-dated file is still the same frame
     load: Callable[[], Photo]  # not called for a frame that has been seen before
+    uptime: float | None = None  # CLOCK_BOOTTIME at capture, in seconds; None for a replay
+    expect_next: timedelta | None = None  # how long until the next planned capture
 
     @classmethod
     def from_pixels(cls, name: str, time: datetime, rgb: Pixels) -> "Frame":

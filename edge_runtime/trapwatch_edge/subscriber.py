@@ -12,7 +12,7 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from trapwatch_core.errors import explain
 from trapwatch_core.messages import AVAILABILITY, Alert, Catch, Liner, Message, State, list_counts, topic_for
-from trapwatch_edge.broker import BrokerAddress, BrokerError, Connection, connect
+from trapwatch_core.mqtt import NO_LOGIN, BrokerAddress, BrokerError, Connection, Login, connect
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +22,8 @@ _LONGEST_LINE = 400
 _IDS_REMEMBERED = 10_000
 
 
-def subscribe(address: BrokerAddress, prefix: str) -> Connection:
-    connection = connect(address, f"twwatch{secrets.token_hex(8)}")
+def subscribe(address: BrokerAddress, prefix: str, login: Login = NO_LOGIN) -> Connection:
+    connection = connect(address, f"twwatch{secrets.token_hex(8)}", login=login)
     try:
         connection.subscribe(topic_for(prefix, "+", "+"))
     except BrokerError:
@@ -32,9 +32,9 @@ def subscribe(address: BrokerAddress, prefix: str) -> Connection:
     return connection
 
 
-def listen(address: BrokerAddress, prefix: str) -> Iterator[MQTTMessage]:
+def listen(address: BrokerAddress, prefix: str, login: Login = NO_LOGIN) -> Iterator[MQTTMessage]:
     """Every trap's messages, without end. Only the first connection must succeed."""
-    connection: Connection | None = subscribe(address, prefix)
+    connection: Connection | None = subscribe(address, prefix, login)
     while True:
         if connection:
             log.info("watching %s/# at %s", prefix, address)
@@ -44,7 +44,7 @@ def listen(address: BrokerAddress, prefix: str) -> Iterator[MQTTMessage]:
         connection = None
         time.sleep(1)
         with suppress(BrokerError):
-            connection = subscribe(address, prefix)
+            connection = subscribe(address, prefix, login)
 
 
 def _trap_and_kind(message: MQTTMessage) -> tuple[str, str]:

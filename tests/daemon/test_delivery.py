@@ -6,7 +6,7 @@ from PIL import Image
 
 from daemon.brokers import free_port, payloads
 from daemon.stand_ins import Shot, query, scatter
-from trapwatch_edge import broker
+from trapwatch_core import mqtt
 from trapwatch_edge.demo.embedded_broker import embedded_broker
 
 ENVELOPE = {"schema", "trap", "time", "id", "epoch", "seq"}
@@ -117,7 +117,7 @@ def test_a_broker_that_dies_and_returns_during_a_run_gets_everything(trap, mosqu
 
 
 def test_a_port_that_never_answers_is_given_up_on(trap, monkeypatch):
-    monkeypatch.setattr(broker, "_CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(mqtt, "_ANSWER_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         outcome = trap.run(scatter(2), broker=f"mqtt://127.0.0.1:{silent.getsockname()[1]}")
     assert outcome.exit_code == 1 and "did not answer" in trap.problems[0]

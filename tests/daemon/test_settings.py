@@ -4,7 +4,7 @@ import pytest
 
 from support import REPOSITORY
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_edge.broker import BrokerAddress
+from trapwatch_core.mqtt import BrokerAddress
 from trapwatch_edge.settings import Settings, load_settings
 from trapwatch_edge.trap_settings import parse_window
 
@@ -42,7 +42,7 @@ def test_a_file_saved_by_notepad(tmp_path):
         ('trap_id = "a/b"', "trap_id: 'a/b' cannot go in a topic"),
         ('trap_id = ".."', "trap_id: "),
         ('topic_prefix = "traps/#"', "topic_prefix: "),
-        ('broker = "mqtts://localhost"', "broker: .*TLS"),
+        ('broker = "ws://localhost"', "broker: .*mqtts"),
         ('broker = "mqtt://localhost:port"', "broker: expected mqtt://HOST:PORT"),
         ('source = "rtsp://localhost/camera"', "source: .*streams"),
         ('[roles]\nwhitefly = "enemy"', "roles.whitefly: .*enemy"),
@@ -65,7 +65,7 @@ def test_a_wrong_setting_is_named_in_one_line(tmp_path, text, complaint):
 
 
 def test_a_password_in_the_url_is_refused_without_being_shown():
-    with pytest.raises(TrapwatchError, match="not supported") as error:
+    with pytest.raises(TrapwatchError, match="does not go in the URL") as error:
         load_settings(None, {"broker": "mqtt://me:secret@localhost"})
     assert "secret" not in str(error.value)
 

@@ -1,0 +1,314 @@
+"""One connection to an MQTT broker, for traps and their receivers alike.
+
+paho's thread only puts what happens on a queue, since an exception in a callback would end that thread
+unnoticed. A lost connection is not reopened: paho would resend from memory what an outbox resends too.
+"""
+
+import os
+import queue
+import socket
+import ssl
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from trapwatch_core.errors import TrapwatchError
+
+PASSWORD_VARIABLE = "TRAPWATCH_MQTT_PASSWORD"
+TOO_LARGE = "Packet too large"
+_ANSWER_SECONDS = 10.0
+_KEEPALIVE_SECONDS = 30
+_SESSION_SECONDS = 90 * 24 * 3600
+_MOST_IN_FLIGHT = 20
+_PACKET_OVERHEAD = 10  # bytes of a PUBLISH that are neither topic nor payload, at most
+_WITH_WILL, _UNSUPPORTED_PROTOCOL = 4, 132  # MQTT 5 reason codes
+
+
+class BrokerError(TrapwatchError):
+    """The broker cannot be reached, or will not take our messages."""
+
+
+class HungUpError(BrokerError):
+    """The broker closed the connection."""
+
+
+class _NotMqtt5Error(BrokerError):
+    """The broker says that it only has 3.1.1."""
+
+
+@dataclass(frozen=True)
+class BrokerAddress:
+    host: str
+    port: int
+    tls: bool = False
+
+    @classmethod
+    def parse(cls, url: str) -> "BrokerAddress":
+        """Raises ValueError. The URL is never quoted back, since it may hold a password."""
+        if "@" in url:
+            raise ValueError(
+                "a user name or password does not go in the URL, where logs would show it: "
+                f"give a username, and a password file or {PASSWORD_VARIABLE}"
+            )
+        problem = ValueError("expected mqtt://HOST:PORT, or mqtts://HOST:PORT for TLS")
+        try:
+            parts = urlsplit(url if "://" in url else f"mqtt://{url}")
+            host, port = (parts.hostname or "").encode("idna").decode(), parts.port
+        except ValueError:
+            raise problem from None
+        usual_port = {"mqtt": 1883, "mqtts": 8883}.get(parts.scheme)
+        if not usual_port or not host or port == 0 or parts.path.strip("/") or parts.query:
+            raise problem
+        return cls(host, port or usual_port, parts.scheme == "mqtts")
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'mqtts' if self.tls else 'mqtt'}://{host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Login:
+    """Who we are, and whom we trust. The files are read at each connection, so they can be renewed."""
+
+    username: str | None = None
+    password_file: str | None = None  # default: the password is in the environment, if there is one
+    ca_file: str | None = None  # default: the system's authorities
+    cert_file: str | None = None
+    key_file: str | None = None  # default: the key is in cert_file
+
+    def check(self, address: BrokerAddress) -> None:
+        """Raises BrokerError for what no retry would mend. Uses no network."""
+        self.apply(Client(CallbackAPIVersion.VERSION2), address)
+
+    def apply(self, client: Client, address: BrokerAddress) -> None:
+        if self.username:
+            client.username_pw_set(self.username, self._password())
+        elif self.password_file:
+            raise BrokerError("a password file needs a username")
+        if address.tls:
+            client.tls_set_context(self._tls())
+        elif self.ca_file or self.cert_file or self.key_file:
+            raise BrokerError(f"certificates are given, but {address} is not encrypted: use mqtts://")
+
+    def _password(self) -> str | None:
+        if not self.password_file:
+            return os.environ.get(PASSWORD_VARIABLE)
+        try:
+            return Path(self.password_file).read_text(encoding="utf-8-sig").rstrip("\r\n")
+        except (OSError, ValueError) as error:
+            reason = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
+            raise BrokerError(f"cannot read the password file: {reason}") from None
+
+    def _tls(self) -> ssl.SSLContext:
+        if self.key_file and not self.cert_file:
+            raise BrokerError("a key file needs a certificate file")
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+        except OSError as error:
+            raise BrokerError(f"{self.ca_file}: cannot load the CA certificate: {error.strerror}") from error
+        if self.cert_file:
+            try:
+                context.load_cert_chain(self.cert_file, self.key_file, password="")  # never prompt
+            except OSError as error:
+                raise BrokerError(
+                    f"{self.cert_file}: expected a PEM certificate and its unencrypted key: {error.strerror}"
+                ) from error
+        return context
+
+
+NO_LOGIN = Login()
+
+
+class Publication(NamedTuple):
+    topic: str
+    payload: str
+    retain: bool = False
+
+
+def connect(
+    address: BrokerAddress,
+    client_id: str,
+    will: Publication | None = None,
+    login: Login = NO_LOGIN,
+    keep_session: bool = False,
+) -> "Connection":
+    """MQTT 5 is tried first, because under 3.1.1 a broker acknowledges even the messages it refuses.
+
+    With `keep_session`, the broker keeps messages for this client id while it is away, and sends each
+    again at the next connection until `acknowledge` is called.
+    """
+    attempt = partial(Connection, address, client_id, login, keep_session)
+    new, old = MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311
+    try:
+        # Asked without the will, which amqtt misreads in this version and then never answers.
+        try:
+            connection = attempt(new, None)
+        except HungUpError:  # as some old brokers do, but so does a new one that is just restarting
+            attempt(old, None).close()
+            connection = attempt(new, None)
+    except (_NotMqtt5Error, HungUpError):
+        return attempt(old, will)
+    if will:
+        connection.close()
+        return attempt(new, will)
+    return connection
+
+
+class Connection:
+    """Made by `connect`. One thread at a time may publish or subscribe; another may receive."""
+
+    def __init__(
+        self,
+        address: BrokerAddress,
+        client_id: str,
+        login: Login,
+        keep_session: bool,
+        protocol: MQTTProtocolVersion,
+        will: Publication | None,
+    ) -> None:
+        self.address = address
+        self.is_mqtt5 = protocol == MQTTProtocolVersion.MQTTv5
+        self.protocol_name = "MQTT 5" if self.is_mqtt5 else "MQTT 3.1.1"
+        # None on a queue: the connection is gone.
+        answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        inbox: queue.SimpleQueue[MQTTMessage | None] = queue.SimpleQueue()
+        self._answers, self._inbox = answers, inbox
+
+        def note_loss(*_: object) -> None:
+            answers.put(None)
+            inbox.put(None)
+
+        self._client = client = Client(
+            CallbackAPIVersion.VERSION2,
+            client_id,
+            clean_session=None if self.is_mqtt5 else not keep_session,
+            protocol=protocol,
+            reconnect_on_failure=False,
+            manual_ack=keep_session,
+        )
+        # No callback refers to self: paho closes its last sockets only when the client is freed.
+        client.on_connect = lambda _client, _data, _flags, reason, limits: answers.put((reason, limits))
+        client.on_publish = lambda _client, _data, mid, reason, _props: answers.put((mid, reason))
+        client.on_subscribe = lambda _client, _data, mid, reasons, _props: answers.put((mid, reasons[0]))
+        client.on_message = lambda _client, _data, message: inbox.put(message)
+        client.on_disconnect = note_loss
+        client.connect_timeout = _ANSWER_SECONDS
+        login.apply(client, address)
+        if will:
+            client.will_set(will.topic, will.payload, qos=1, retain=will.retain)
+        self._dial(keep_session)
+        try:
+            self._await_welcome()
+        except BaseException:
+            self.close()
+            raise
+
+    def _dial(self, keep_session: bool) -> None:
+        options: dict[str, Any] = {}
+        if self.is_mqtt5 and keep_session:
+            session = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            session.SessionExpiryInterval = _SESSION_SECONDS
+            options = {"clean_start": False, "properties": session}
+        try:
+            self._client.connect(self.address.host, self.address.port, _KEEPALIVE_SECONDS, **options)
+            if isinstance(link := self._client.socket(), socket.socket):
+                link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # we wait for each answer
+        except ssl.SSLCertVerificationError as error:
+            raise BrokerError(f"cannot trust the broker at {self.address}: {error.verify_message}") from error
+        except OSError as error:
+            reason = error.strerror or error
+            raise BrokerError(f"cannot reach the broker at {self.address}: {reason}") from error
+        self._client.loop_start()
+
+    def _await_welcome(self) -> None:
+        try:
+            reason, limits = self._next_answer()
+        except HungUpError as error:
+            guess = "a client certificate that it trusts" if self.address.tls else "mqtts://"
+            raise HungUpError(f"{error}; it may want {guess}") from None
+        if reason.is_failure:
+            kind = _NotMqtt5Error if reason == _UNSUPPORTED_PROTOCOL else BrokerError
+            raise kind(f"the broker at {self.address} refused the connection: {reason}")
+        self._largest_packet = getattr(limits, "MaximumPacketSize", 2**28)
+        self._most_in_flight = min(getattr(limits, "ReceiveMaximum", _MOST_IN_FLIGHT), _MOST_IN_FLIGHT)
+
+    @property
+    def is_open(self) -> bool:
+        return self._client.is_connected()
+
+    def _hung_up(self) -> HungUpError:
+        return HungUpError(f"the broker at {self.address} closed the connection")
+
+    def _next_answer(self) -> Any:
+        try:
+            answer = self._answers.get(timeout=_ANSWER_SECONDS)
+        except queue.Empty:
+            raise BrokerError(
+                f"the broker at {self.address} did not answer in {_ANSWER_SECONDS:g} s"
+            ) from None
+        if answer is None:
+            self._answers.put(None)  # for the next call too
+            raise self._hung_up()
+        return answer
+
+    def publish(self, batch: Sequence[Publication]) -> Iterator[tuple[int, str | None]]:
+        """Send at QoS 1. Yields each index as it is answered, with the reason if it was refused."""
+        unanswered: dict[int, int] = {}
+        for index, (topic, payload, retain) in enumerate(batch):
+            if len(topic.encode()) + len(payload.encode()) + _PACKET_OVERHEAD > self._largest_packet:
+                yield index, TOO_LARGE  # the broker would hang up
+            else:
+                unanswered[self._client.publish(topic, payload, qos=1, retain=retain).mid] = index
+            while len(unanswered) >= (self._most_in_flight if index + 1 < len(batch) else 1):
+                mid, reason = self._next_answer()
+                if mid in unanswered:  # else it answers a batch that was interrupted
+                    yield unanswered.pop(mid), str(reason) if reason.is_failure else None
+
+    def send(self, publication: Publication) -> str | None:
+        """Publish one message and wait for the answer. Returns the reason if it was refused."""
+        ((_, refusal),) = self.publish([publication])
+        return refusal
+
+    def subscribe(self, topics: str) -> None:
+        _, asked = self._client.subscribe(topics, qos=1)
+        answered, reason = self._next_answer()
+        while answered != asked:
+            answered, reason = self._next_answer()
+        if reason.is_failure:
+            raise BrokerError(f"the broker at {self.address} refused a subscription to {topics}: {reason}")
+
+    def receive(self, seconds: float | None) -> MQTTMessage | None:
+        """The next message on a subscription, if one comes in time. Raises HungUpError after the last."""
+        try:
+            message = self._inbox.get(timeout=seconds)
+        except queue.Empty:
+            return None
+        if message is None:
+            self._inbox.put(None)
+            raise self._hung_up()
+        return message
+
+    def messages(self) -> Iterator[MQTTMessage]:
+        """What arrives on the subscriptions, until the connection ends."""
+        while (message := self._inbox.get()) is not None:
+            yield message
+
+    def acknowledge(self, message: MQTTMessage) -> None:
+        """With `keep_session`: the broker may forget this message. Call it in the order of arrival."""
+        self._client.ack(message.mid, message.qos)
+
+    def close(self, with_will: bool = False) -> None:
+        """Say goodbye. The broker then discards the will, unless asked not to under MQTT 5."""
+        self._client.disconnect(
+            ReasonCode(PacketTypes.DISCONNECT, identifier=_WITH_WILL) if with_will else None
+        )
+        self._client.loop_stop()
