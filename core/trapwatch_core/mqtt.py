@@ -6,9 +6,11 @@ unnoticed. A lost connection is not reopened: paho would resend from memory what
 
 import os
 import queue
+import secrets
 import socket
 import ssl
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,8 +30,10 @@ TOO_LARGE = "Packet too large"
 _ANSWER_SECONDS = 10.0
 _KEEPALIVE_SECONDS = 30
 _SESSION_SECONDS = 90 * 24 * 3600
-_MOST_IN_FLIGHT = 20
+MOST_IN_FLIGHT = 20  # from us
+_MOST_UNACKNOWLEDGED = 1000  # to us, so that a receiver can store many at once
 _PACKET_OVERHEAD = 10  # bytes of a PUBLISH that are neither topic nor payload, at most
+_MQTT5, _MQTT311 = MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311
 _WITH_WILL, _UNSUPPORTED_PROTOCOL = 4, 132  # MQTT 5 reason codes
 
 
@@ -41,8 +45,10 @@ class HungUpError(BrokerError):
     """The broker closed the connection."""
 
 
-class _NotMqtt5Error(BrokerError):
-    """The broker says that it only has 3.1.1."""
+class _RefusedError(BrokerError):
+    def __init__(self, address: "BrokerAddress", reason: ReasonCode) -> None:
+        super().__init__(f"the broker at {address} refused the connection: {reason}")
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -140,27 +146,33 @@ def connect(
     will: Publication | None = None,
     login: Login = NO_LOGIN,
     keep_session: bool = False,
+    session_seconds: int = _SESSION_SECONDS,
 ) -> "Connection":
     """MQTT 5 is tried first, because under 3.1.1 a broker acknowledges even the messages it refuses.
 
-    With `keep_session`, the broker keeps messages for this client id while it is away, and sends each
-    again at the next connection until `acknowledge` is called.
+    With `keep_session`, the broker keeps messages for this client id while it is away (under MQTT 5, for
+    `session_seconds`), and sends each again at the next connection until `acknowledge` is called.
     """
-    attempt = partial(Connection, address, client_id, login, keep_session)
-    new, old = MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311
+    protocol = _MQTT5 if _speaks_mqtt5(address, login) else _MQTT311
+    return Connection(address, login, protocol, client_id, will, session_seconds if keep_session else 0)
+
+
+def _speaks_mqtt5(address: BrokerAddress, login: Login) -> bool:
+    """Asked with no will and no session, which amqtt misreads in this version and then never answers."""
+    probe = partial(Connection, address, login, client_id=f"twprobe{secrets.token_hex(8)}")
     try:
-        # Asked without the will, which amqtt misreads in this version and then never answers.
         try:
-            connection = attempt(new, None)
+            probe(_MQTT5).close()
         except HungUpError:  # as some old brokers do, but so does a new one that is just restarting
-            attempt(old, None).close()
-            connection = attempt(new, None)
-    except (_NotMqtt5Error, HungUpError):
-        return attempt(old, will)
-    if will:
-        connection.close()
-        return attempt(new, will)
-    return connection
+            with suppress(_RefusedError):
+                probe(_MQTT311).close()
+            try:
+                probe(_MQTT5).close()
+            except HungUpError:
+                return False
+    except _RefusedError as error:  # it may know our own client id, though not the probe's
+        return error.reason != _UNSUPPORTED_PROTOCOL
+    return True
 
 
 class Connection:
@@ -169,14 +181,14 @@ class Connection:
     def __init__(
         self,
         address: BrokerAddress,
-        client_id: str,
         login: Login,
-        keep_session: bool,
         protocol: MQTTProtocolVersion,
-        will: Publication | None,
+        client_id: str,
+        will: Publication | None = None,
+        session_seconds: int = 0,
     ) -> None:
         self.address = address
-        self.is_mqtt5 = protocol == MQTTProtocolVersion.MQTTv5
+        self.is_mqtt5 = protocol == _MQTT5
         self.protocol_name = "MQTT 5" if self.is_mqtt5 else "MQTT 3.1.1"
         # None on a queue: the connection is gone.
         answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -190,10 +202,10 @@ class Connection:
         self._client = client = Client(
             CallbackAPIVersion.VERSION2,
             client_id,
-            clean_session=None if self.is_mqtt5 else not keep_session,
+            clean_session=None if self.is_mqtt5 else not session_seconds,
             protocol=protocol,
             reconnect_on_failure=False,
-            manual_ack=keep_session,
+            manual_ack=session_seconds > 0,
         )
         # No callback refers to self: paho closes its last sockets only when the client is freed.
         client.on_connect = lambda _client, _data, _flags, reason, limits: answers.put((reason, limits))
@@ -205,18 +217,19 @@ class Connection:
         login.apply(client, address)
         if will:
             client.will_set(will.topic, will.payload, qos=1, retain=will.retain)
-        self._dial(keep_session)
+        self._dial(session_seconds)
         try:
             self._await_welcome()
         except BaseException:
             self.close()
             raise
 
-    def _dial(self, keep_session: bool) -> None:
+    def _dial(self, session_seconds: int) -> None:
         options: dict[str, Any] = {}
-        if self.is_mqtt5 and keep_session:
+        if self.is_mqtt5 and session_seconds:
             session = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            session.SessionExpiryInterval = _SESSION_SECONDS
+            session.SessionExpiryInterval = session_seconds
+            session.ReceiveMaximum = _MOST_UNACKNOWLEDGED
             options = {"clean_start": False, "properties": session}
         try:
             self._client.connect(self.address.host, self.address.port, _KEEPALIVE_SECONDS, **options)
@@ -236,10 +249,9 @@ class Connection:
             guess = "a client certificate that it trusts" if self.address.tls else "mqtts://"
             raise HungUpError(f"{error}; it may want {guess}") from None
         if reason.is_failure:
-            kind = _NotMqtt5Error if reason == _UNSUPPORTED_PROTOCOL else BrokerError
-            raise kind(f"the broker at {self.address} refused the connection: {reason}")
+            raise _RefusedError(self.address, reason)
         self._largest_packet = getattr(limits, "MaximumPacketSize", 2**28)
-        self._most_in_flight = min(getattr(limits, "ReceiveMaximum", _MOST_IN_FLIGHT), _MOST_IN_FLIGHT)
+        self._most_in_flight = min(getattr(limits, "ReceiveMaximum", MOST_IN_FLIGHT), MOST_IN_FLIGHT)
 
     @property
     def is_open(self) -> bool:
@@ -311,4 +323,5 @@ class Connection:
         self._client.disconnect(
             ReasonCode(PacketTypes.DISCONNECT, identifier=_WITH_WILL) if with_will else None
         )
-        self._client.loop_stop()
+        with suppress(AttributeError):  # paho's own race, when its thread ends just before the join
+            self._client.loop_stop()

@@ -1,25 +1,39 @@
-"""Runs a trap over a source of frames, and delivers what it counts."""
+"""Runs a trap over a source of frames, and between frames does all else: delivery, commands, a new model."""
 
 import logging
+import math
+import sqlite3
+import time
 from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from trapwatch_core.errors import PhotoError, TrapwatchError
-from trapwatch_core.messages import list_counts
+from trapwatch_core.messages import Resend, State, TakeSnapshot, list_counts
 from trapwatch_core.mqtt import BrokerAddress, BrokerError
+from trapwatch_edge.cameras.address import CameraAddress
+from trapwatch_edge.cameras.capture import Camera
+from trapwatch_edge.cameras.settings import seconds_in
 from trapwatch_edge.courier import Courier
 from trapwatch_edge.ledger import Ledger, open_ledger
+from trapwatch_edge.model_file import ModelFile
 from trapwatch_edge.recogniser import Recogniser
-from trapwatch_edge.settings import Settings
-from trapwatch_edge.sources import Frame, Frames, is_video, replay
+from trapwatch_edge.settings import WATCH, Settings
+from trapwatch_edge.sources import Frame, Frames, Missed, is_video, replay
 from trapwatch_edge.trap import Trap
+from trapwatch_edge.watchdog import Watchdog
+from trapwatch_edge.watched_folder import WatchedFolder
 
 log = logging.getLogger(__name__)
 
 Report = Callable[[object], None]
+
+_TICK_SECONDS = 60.0
+_STATE_SECONDS = 5.0  # after a frame that brought no news
+_FIRST_CONNECTION_SECONDS = 1.0
+_DISK_RETRY_SECONDS = 2.0
 
 
 @dataclass
@@ -45,67 +59,216 @@ class Outcome:
 
 def frames_of(settings: Settings) -> Frames:
     if settings.source is None:
-        raise TrapwatchError("no source: give --source FOLDER_OR_VIDEO, or set source in the settings file")
-    source = Path(settings.source)
-    if settings.mode == "cards" and is_video(source):
-        raise TrapwatchError(
-            f"{source}: mode 'cards' takes photos; it would count a video's every frame anew"
-        )
-    return replay(source, settings.zone)
+        raise TrapwatchError("no source: give --source, or set source in the settings file")
+    path, address = Path(settings.source.removeprefix(WATCH)), CameraAddress.parse(settings.source)
+    if settings.mode == "cards" and (address or is_video(path)):
+        raise TrapwatchError(f"{address or path}: mode 'cards' takes photos; it would count every frame anew")
+    if address:
+        return Camera(address, settings.camera, settings.mode, settings.zone)
+    if not settings.source.startswith(WATCH):
+        return replay(path, settings.zone)
+    if not path.is_dir():
+        raise TrapwatchError(f"{path}: no such folder to watch")
+    return WatchedFolder(path, settings.zone)
 
 
 def run_daemon(settings: Settings, frames: Frames, recogniser: Recogniser, report: Report) -> Outcome:
     """Count until the frames end, then drain the outbox. Problems that do not stop it go to `report`."""
-    outcome = Outcome()
     with ExitStack() as stack:
         ledger = stack.enter_context(open_ledger(settings.state_folder, settings.trap_id))
-        trap = Trap(settings, recogniser, ledger)
+        daemon = _Daemon(settings, ledger, recogniser, frames if isinstance(frames, Camera) else None, report)
+        stack.enter_context(closing(daemon))
         log.info(
             "trap %s, mode %s, model %s on %s, state in %s",
             *(ledger.outbox.trap, settings.mode, recogniser.model_id, recogniser.backend_name),
             settings.state_folder,
         )
-        courier = None
+        daemon.start()
+        for item in frames:
+            daemon.take(item)
+        daemon.finish()
+    return daemon.outcome
+
+
+class _Daemon:
+    def __init__(
+        self,
+        settings: Settings,
+        ledger: Ledger,
+        recogniser: Recogniser,
+        camera: Camera | None,
+        report: Report,
+    ) -> None:
+        self.outcome = Outcome()
+        self._settings = settings
+        self._is_live = settings.is_live
+        self._ledger = ledger
+        self._trap = Trap(settings, recogniser, ledger)
+        self._camera = camera
+        self._report = report
+        self._model_file = ModelFile(Path(settings.model), settings, recogniser) if settings.model else None
+        self._courier = None
         if settings.broker:
-            courier = Courier(BrokerAddress.parse(settings.broker), settings.topic_prefix, ledger.outbox)
-            stack.enter_context(closing(courier))
+            self._courier = Courier(
+                BrokerAddress.parse(settings.broker), settings, ledger.outbox, self._state
+            )
+        self._watchdog = Watchdog()
+        self._next_tick = 0.0
+        every = settings.snapshot_every
+        self._snapshot_seconds = math.inf if every == "never" else seconds_in(every)
+        self._snapshot_due = math.inf if every == "never" else 0.0
+        self._has_new_view = False
+        self._disk_problem: str | None = None
+        self._broker_problem: str | None = None
 
-        trap.apply_rules()
-        for frame in frames:
-            try:
-                if isinstance(frame, PhotoError):
-                    raise frame
-                is_new = _take(frame, trap, ledger, outcome)
-            except PhotoError as error:
-                outcome.bad += 1
-                report(error)
-            else:
-                if is_new and courier:
-                    courier.deliver_if_possible(trap.state(outcome.bad))
+    def start(self) -> None:
+        with self._writing():
+            self._trap.apply_rules()
+        if self._courier:  # commands that wait at the broker go before the first frame
+            self._courier.deliver_some(patience=_FIRST_CONNECTION_SECONDS)
+        elif self._is_live:
+            log.info("no broker is set: messages wait in the outbox")
+        self._do_chores()
+
+    def take(self, item: Frame | PhotoError | Missed | None) -> None:
+        if item is None:
+            if time.monotonic() >= self._next_tick:
+                self._next_tick = time.monotonic() + _TICK_SECONDS
+                with self._writing():
+                    self._trap.tick()
+        else:
+            while not self._store(item):  # held, since a watched folder offers each photo only once
+                self._do_chores()
+                time.sleep(_DISK_RETRY_SECONDS)
+        self._do_chores()
+
+    def finish(self) -> None:
         # An emptied folder is normal later on. At the start it is more likely the wrong folder.
-        if ledger.last_frame() is None and not outcome.bad:
-            raise TrapwatchError(f"{settings.source}: no photos in this folder")
-
+        if self._ledger.last_frame() is None and not self.outcome.bad:
+            raise TrapwatchError(f"{self._settings.source}: no photos in this folder")
+        self.outcome.caught += self._trap.finish()
+        waiting = self._ledger.outbox.count_waiting
+        if not (courier := self._courier):
+            log.info("no broker is set: %d messages wait in the outbox", waiting())
+            return
+        if self._has_new_view and self._snapshot_due < math.inf:
+            self._send_snapshot(courier)
         try:
-            if courier:
-                courier.deliver(trap.state(outcome.bad))
-            else:
-                log.info("no broker is set: %d messages wait in the outbox", ledger.outbox.count_waiting())
+            courier.refresh_state()
+            courier.deliver_all()
+            while self._obey_commands(courier):
+                courier.deliver_all()
+            problem = courier.problem
         except BrokerError as error:
-            outcome.delivery_failed = True
-            report(f"{error}; {ledger.outbox.count_waiting()} messages are kept for the next run")
-    return outcome
+            problem = str(error)
+        if problem:
+            self.outcome.delivery_failed = True
+            self._report(f"{problem}; {waiting()} messages are kept for the next run")
 
+    def close(self) -> None:
+        with ExitStack() as stack:  # the camera and its lamp go first, and a failure skips none
+            for part in (self._model_file, self._courier, self._camera):
+                if part:
+                    stack.callback(part.close)
 
-def _take(frame: Frame, trap: Trap, ledger: Ledger, outcome: Outcome) -> bool:
-    """Show a frame to the trap, unless it has seen it before."""
-    if ledger.has_seen(frame):
-        outcome.seen_before += 1
+    def _store(self, item: Frame | PhotoError | Missed) -> bool:
+        """False if the disk would not take it."""
+        with self._writing():
+            try:
+                if isinstance(item, PhotoError):
+                    raise item
+                if isinstance(item, Missed):
+                    self._trap.miss(item.time, item.reason)
+                elif self._ledger.has_seen(item):
+                    self.outcome.seen_before += 1
+                    return True
+                else:
+                    self._look_at(item)
+                if self._disk_problem:
+                    log.info("the ledger can be written again")
+                    self._disk_problem = None
+            except PhotoError as error:
+                self.outcome.bad += 1
+                self._report(error)
+            if self._courier:
+                self._courier.refresh_state(within=_STATE_SECONDS)
+            return True
         return False
-    caught = trap.look_at(frame)
-    if caught is None:
-        outcome.blind += 1
-    else:
-        outcome.frames += 1
-        outcome.caught += caught
-    return True
+
+    def _look_at(self, frame: Frame) -> None:
+        caught = self._trap.look_at(frame)
+        self._has_new_view = True
+        if caught is None:
+            self.outcome.blind += 1
+        else:
+            self.outcome.frames += 1
+            self.outcome.caught += caught
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A full disk ends a replay, which can be run again. A live trap says so and waits."""
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            if not self._is_live:
+                raise
+            if not self._disk_problem:
+                self._disk_problem = f"cannot write the ledger: {error}"
+                self._report(f"{self._disk_problem}; counting waits until there is room")
+                if self._courier:
+                    self._courier.refresh_state()
+
+    def _do_chores(self) -> None:
+        self._watchdog.feed()
+        try:
+            with self._writing():
+                if self._model_file and self._model_file.swap_if_replaced(self._trap.swap) and self._courier:
+                    self._courier.refresh_state()
+        except TrapwatchError as error:
+            self._report(error)
+        if not (courier := self._courier):
+            return
+        with self._writing():
+            self._obey_commands(courier)
+        if self._has_new_view and time.monotonic() >= self._snapshot_due:
+            self._send_snapshot(courier)
+        courier.deliver_some()
+        if self._is_live and courier.problem != self._broker_problem:
+            self._broker_problem = courier.problem
+            log.warning("%s", courier.problem or "the broker takes our messages again")
+
+    def _obey_commands(self, courier: Courier) -> bool:
+        """Whether there were any."""
+        were_any = False
+        for command in courier.commands():
+            were_any = True
+            courier.refresh_state()
+            if isinstance(command, Resend | TakeSnapshot) and command.id not in self._state().commands_done:
+                self._carry_out(command, courier)
+            self._trap.obey(command)
+        return were_any
+
+    def _carry_out(self, command: Resend | TakeSnapshot, courier: Courier) -> None:
+        """The commands that are about delivery. The others are the trap's."""
+        if isinstance(command, Resend) and command.epoch == self._ledger.outbox.epoch:
+            courier.send_again(command.from_seq, command.to_seq)
+        elif isinstance(command, TakeSnapshot):
+            self._send_snapshot(courier)
+            self._snapshot_due = 0.0  # the next frame goes too
+            if self._camera:
+                self._camera.capture_soon()
+
+    def _send_snapshot(self, courier: Courier) -> None:
+        self._has_new_view = False
+        self._snapshot_due = time.monotonic() + self._snapshot_seconds
+        if snapshot := self._trap.snapshot():
+            courier.retain(snapshot)
+
+    def _state(self) -> State:
+        state = self._trap.state(self.outcome.bad)
+        health = {
+            "blind": self._disk_problem or state.health.blind,
+            "delivery": self._courier.refused if self._courier else [],
+            "camera_restarts": self._camera.restarts if self._camera else 0,
+        }
+        return state.model_copy(update={"health": state.health.model_copy(update=health)})

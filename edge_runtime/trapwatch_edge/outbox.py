@@ -1,5 +1,6 @@
 """Messages on disk, numbered without gaps. They stay after delivery, so that they can be sent again."""
 
+import json
 import sqlite3
 from collections.abc import Collection, Iterable
 from datetime import datetime
@@ -41,13 +42,16 @@ class Outbox:
     def last_seq(self) -> int:
         return int(self._database.execute("SELECT coalesce(max(seq), 0) FROM outbox").fetchone()[0])
 
-    def waiting(self, limit: int, except_kinds: Collection[str]) -> list[Row]:
-        """The oldest messages that have not been delivered."""
+    def waiting(self, limit: int, except_kinds: Collection[str], except_seqs: Collection[int]) -> list[Row]:
+        """Messages that have not been delivered: alerts, then the rest, each oldest first."""
         query = (
-            "SELECT seq, kind, payload FROM outbox "
-            f"WHERE NOT delivered AND kind NOT IN ({', '.join('?' * len(except_kinds))}) ORDER BY seq LIMIT ?"
+            "SELECT seq, kind, payload FROM outbox WHERE NOT delivered "
+            "AND seq NOT IN (SELECT value FROM json_each(?)) "
+            "AND kind NOT IN (SELECT value FROM json_each(?)) "
+            "ORDER BY kind != 'alert', seq LIMIT ?"
         )
-        return [Row(*row) for row in self._database.execute(query, (*except_kinds, limit))]
+        values = (json.dumps(list(except_seqs)), json.dumps(list(except_kinds)), limit)
+        return [Row(*row) for row in self._database.execute(query, values)]
 
     def count_waiting(self) -> int:
         return int(self._database.execute("SELECT count(*) FROM outbox WHERE NOT delivered").fetchone()[0])
@@ -55,3 +59,8 @@ class Outbox:
     def mark_delivered(self, seqs: Iterable[int]) -> None:
         with self._database:
             self._database.executemany("UPDATE outbox SET delivered = 1 WHERE seq = ?", ((s,) for s in seqs))
+
+    def send_again(self, from_seq: int, to_seq: int | None) -> None:
+        query = "UPDATE outbox SET delivered = 0 WHERE delivered AND seq BETWEEN ? AND ?"
+        with self._database:
+            self._database.execute(query, (from_seq, to_seq or self.last_seq()))

@@ -10,8 +10,12 @@ from pydantic import AfterValidator, Field, ValidationError
 
 from trapwatch_core.errors import TrapwatchError, explain
 from trapwatch_core.messages import DEFAULT_PREFIX, check_prefix, check_topic_level
-from trapwatch_core.mqtt import BrokerAddress
+from trapwatch_core.mqtt import PASSWORD_VARIABLE, BrokerAddress, Login
+from trapwatch_edge.cameras.address import CameraAddress
+from trapwatch_edge.cameras.settings import CameraSettings, check_span
 from trapwatch_edge.trap_settings import TrapSettings
+
+WATCH = "watch:"  # before a folder whose new photos are counted as they come
 
 
 def _check_broker(url: str) -> str:
@@ -21,24 +25,51 @@ def _check_broker(url: str) -> str:
 
 def _check_path(path: str) -> str:
     if "://" in path:
-        raise ValueError("expected a path on this machine; streams and downloads are not supported")
-    if not path or "\0" in path:
+        raise ValueError("expected a path on this machine, not a URL")
+    if not path or not path.isprintable():  # "C:\traps" holds a tab
         raise ValueError(f"expected a path, got {path!r}")
     return path
 
 
+def _check_source(source: str) -> str:
+    if CameraAddress.parse(source) is None:
+        if "://" in source:
+            raise ValueError("of streams, only rtsp:// is read directly; others go after 'gstreamer:'")
+        _check_path(source.removeprefix(WATCH))
+    return source
+
+
+def _check_span_or_never(text: str) -> str:
+    return text if text == "never" else check_span(text)
+
+
 _PathText = Annotated[str, AfterValidator(_check_path)]
+_Prefix = Annotated[str, AfterValidator(check_prefix)]
+_PATH_KEYS = ("state_dir", "model", "password_file", "ca_file", "cert_file", "key_file")
 
 
 class Settings(TrapSettings):
-    source: _PathText | None = None
-    broker: Annotated[str, AfterValidator(_check_broker)] | None = None
+    """edge_runtime/deploy/trap.toml explains each key."""
+
+    source: Annotated[str, AfterValidator(_check_source)] | None = Field(default=None, repr=False)
+    camera: CameraSettings = CameraSettings()
     trap_id: Annotated[str, AfterValidator(check_topic_level)] | None = None
-    topic_prefix: Annotated[str, AfterValidator(check_prefix)] = DEFAULT_PREFIX
     state_dir: _PathText | None = None
+
     model: _PathText | None = None
     backend: Literal["auto", "onnxruntime", "tensorrt"] = "auto"
     threads: int | None = Field(default=None, ge=1, le=256)
+
+    broker: Annotated[str, AfterValidator(_check_broker)] | None = None
+    username: str | None = None
+    password_file: _PathText | None = None
+    ca_file: _PathText | None = None
+    cert_file: _PathText | None = None
+    key_file: _PathText | None = None
+    topic_prefix: _Prefix = DEFAULT_PREFIX
+    snapshot_every: Annotated[str, AfterValidator(_check_span_or_never)] = "10m"
+    home_assistant: bool = False
+    discovery_prefix: _Prefix = "homeassistant"
 
     @property
     def state_folder(self) -> Path:
@@ -46,6 +77,16 @@ class Settings(TrapSettings):
             return Path(self.state_dir)
         home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
         return home / "trapwatch" / (self.trap_id or "default")
+
+    @property
+    def login(self) -> Login:
+        return Login(self.username, self.password_file, self.ca_file, self.cert_file, self.key_file)
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the source has no end, as a replay has."""
+        source = self.source or ""
+        return source.startswith(WATCH) or CameraAddress.parse(source) is not None
 
 
 def load_settings(file: Path | None, flags: Mapping[str, object]) -> Settings:
@@ -64,12 +105,15 @@ def _read(file: Path) -> Settings:
         raise TrapwatchError(f"{file}: not valid TOML: {error}") from error
     settings = _validate(values, f"{file}: ")
     # A service starts in any folder, so paths count from the file that holds them.
-    paths: dict[str, str] = {
-        key: str(file.parent / os.path.expanduser(values[key]))  # noqa: PTH111 (Path's raises on ~nobody)
-        for key in ("source", "state_dir", "model")
-        if key in values
-    }
+    paths = {key: _beside(file, values[key]) for key in _PATH_KEYS if key in values}
+    if settings.source and CameraAddress.parse(settings.source) is None:
+        how = WATCH if settings.source.startswith(WATCH) else ""
+        paths["source"] = how + _beside(file, settings.source.removeprefix(WATCH))
     return settings.model_copy(update=paths)
+
+
+def _beside(file: Path, path: str) -> str:
+    return str(file.absolute().parent / os.path.expanduser(path))  # noqa: PTH111 (Path's raises on ~nobody)
 
 
 def _validate(values: dict[str, Any], where: str) -> Settings:
@@ -78,8 +122,13 @@ def _validate(values: dict[str, Any], where: str) -> Settings:
     except ValidationError as error:
         hint = ""
         for problem in error.errors():
-            if len(problem["loc"]) > 1 and problem["loc"][-1] in Settings.model_fields:
-                hint = f" ({problem['loc'][-1]} belongs above the first [table])"
+            key = problem["loc"][-1] if problem["loc"] else None
+            if key == "password":
+                hint = f" (a password goes in password_file, or in {PASSWORD_VARIABLE})"
+            elif len(problem["loc"]) > 1 and key in Settings.model_fields:
+                hint = f" ({key} belongs above the first [table])"
+            elif len(problem["loc"]) == 1 and key in CameraSettings.model_fields:
+                hint = f" ({key} belongs under [camera])"
             elif problem["type"] == "literal_error":
                 hint = f" (got {problem['input']!r})"
-        raise TrapwatchError(f"{where}{explain(error)}{hint}") from error
+        raise TrapwatchError(f"{where}{explain(error)}{hint}") from None  # its inputs may be secret

@@ -3,11 +3,12 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import datetime, timedelta, tzinfo
+from datetime import datetime, timedelta, timezone, tzinfo
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from trapwatch_core.arrays import Pixels
 from trapwatch_core.errors import PhotoError, TrapwatchError
 from trapwatch_core.photos import PHOTO_SUFFIXES, Photo, photos_in
 from trapwatch_edge.capture_time import capture_time, modification_time, time_in_text
+
+PAUSE_SECONDS = 0.2
+_JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,16 @@ class Frame:
         return cls(name, time, hashlib.sha256(photo.pixels().data).hexdigest(), lambda: photo)
 
 
-Frames = Iterator[Frame | PhotoError]
+@dataclass(frozen=True)
+class Missed:
+    """A live source had no frame to give."""
+
+    time: datetime
+    reason: str
+
+
+# A live source yields None while it waits, every PAUSE_SECONDS, so that the daemon can do other work.
+Frames = Iterable[Frame | PhotoError | Missed | None]
 
 
 def is_video(source: Path) -> bool:
@@ -51,20 +64,52 @@ def replay(source: Path, zone: tzinfo | None) -> Frames:
 
 
 def _photo_frames(paths: list[Path], zone: tzinfo | None) -> Frames:
+    for path, time in in_capture_order(paths, zone):
+        yield read_frame(path, time)
+
+
+def in_capture_order(paths: list[Path], zone: tzinfo | None) -> list[tuple[Path, datetime]]:
     timed = []
     for path in paths:
         try:
-            timed.append((capture_time(path, zone), _natural_order(path), path))
-        except OSError as error:
-            yield PhotoError(f"{path}: {error.strerror}")
-    for time, _, path in sorted(timed):
-        try:
-            data = path.read_bytes()
-        except OSError as error:
-            yield PhotoError(f"{path}: {error.strerror}")
-        else:
-            load = partial(Photo.from_bytes, data, str(path))
-            yield Frame(str(path), time, hashlib.sha256(data).hexdigest(), load)
+            timed.append((path, capture_time(path, zone)))
+        except OSError:  # reading it will say why
+            timed.append((path, datetime.fromtimestamp(0, timezone.utc)))
+    return sorted(timed, key=lambda photo: (photo[1], _natural_order(photo[0])))
+
+
+def read_frame(path: Path, time: datetime) -> Frame | PhotoError:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        return PhotoError(f"{path}: {error.strerror}")
+    # Windows sets a copy's length first. Such a JPEG decodes, with made-up pixels for the zeros at its end.
+    if (
+        data.startswith(_JPEG_START)
+        and data.endswith(bytes(64))
+        and data.rfind(_JPEG_END) < data.rfind(_JPEG_SCAN)
+    ):
+        return PhotoError(f"{path}: truncated or damaged image (it ends in zeros)")
+    return Frame(
+        str(path), time, hashlib.sha256(data).hexdigest(), partial(Photo.from_bytes, data, str(path))
+    )
+
+
+class Stamp(NamedTuple):
+    """Differs once a file has been written to or replaced."""
+
+    inode: int
+    size: int
+    modified: float
+    changed: float
+
+
+def stamp_of(path: Path) -> Stamp | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return Stamp(status.st_ino, status.st_size, status.st_mtime, status.st_ctime)
 
 
 def _natural_order(path: Path) -> str:

@@ -3,11 +3,11 @@ import io
 import socket
 
 from PIL import Image
+from trapwatch_edge.demo.embedded_broker import embedded_broker
 
 from daemon.brokers import free_port, payloads
 from daemon.stand_ins import Shot, query, scatter
 from trapwatch_core import mqtt
-from trapwatch_edge.demo.embedded_broker import embedded_broker
 
 ENVELOPE = {"schema", "trap", "time", "id", "epoch", "seq"}
 
@@ -29,6 +29,7 @@ def test_topics_and_payloads(trap, mosquitto):
         *("label", "role", "confidence", "box", "liner", "model", "crop", "arrived_after")
     }
     assert set(alerts[0]) == ENVELOPE | {
+        "type",
         "rule",
         "label",
         "role",
@@ -48,6 +49,7 @@ def test_topics_and_payloads(trap, mosquitto):
     retained = mosquitto.listen().so_far()
     assert sorted(message.topic for message in retained) == [
         "trapwatch/007/availability",
+        "trapwatch/007/snapshot",
         "trapwatch/007/state",
     ]
     assert b"offline" in [message.payload for message in retained]
@@ -121,7 +123,7 @@ def test_a_port_that_never_answers_is_given_up_on(trap, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         outcome = trap.run(scatter(2), broker=f"mqtt://127.0.0.1:{silent.getsockname()[1]}")
     assert outcome.exit_code == 1 and "did not answer" in trap.problems[0]
-    assert undelivered(trap) == ["liner", "catch", "catch", "alert"]
+    assert undelivered(trap).count("catch") == 2
 
 
 def test_a_broker_with_only_mqtt_3_1_1(trap, caplog):
