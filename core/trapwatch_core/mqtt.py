@@ -81,6 +81,17 @@ class BrokerAddress:
         return f"{'mqtts' if self.tls else 'mqtt'}://{host}:{self.port}"
 
 
+def read_password(file: str | None, variable: str = PASSWORD_VARIABLE) -> str | None:
+    """From the file, else from the environment. No error names the file, lest it is the password itself."""
+    if not file:
+        return os.environ.get(variable)
+    try:
+        return Path(file).read_text(encoding="utf-8-sig").rstrip("\r\n")
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
+        raise BrokerError(f"cannot read the password file: {reason}") from None
+
+
 @dataclass(frozen=True)
 class Login:
     """Who we are, and whom we trust. The files are read at each connection, so they can be renewed."""
@@ -97,22 +108,13 @@ class Login:
 
     def apply(self, client: Client, address: BrokerAddress) -> None:
         if self.username:
-            client.username_pw_set(self.username, self._password())
+            client.username_pw_set(self.username, read_password(self.password_file))
         elif self.password_file:
             raise BrokerError("a password file needs a username")
         if address.tls:
             client.tls_set_context(self._tls())
         elif self.ca_file or self.cert_file or self.key_file:
             raise BrokerError(f"certificates are given, but {address} is not encrypted: use mqtts://")
-
-    def _password(self) -> str | None:
-        if not self.password_file:
-            return os.environ.get(PASSWORD_VARIABLE)
-        try:
-            return Path(self.password_file).read_text(encoding="utf-8-sig").rstrip("\r\n")
-        except (OSError, ValueError) as error:
-            reason = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
-            raise BrokerError(f"cannot read the password file: {reason}") from None
 
     def _tls(self) -> ssl.SSLContext:
         if self.key_file and not self.cert_file:
