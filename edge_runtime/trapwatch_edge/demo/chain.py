@@ -5,10 +5,10 @@ from collections import Counter
 from contextlib import closing
 from tempfile import TemporaryDirectory
 
+from trapwatch_core.embedded_broker import embedded_broker
 from trapwatch_core.messages import AVAILABILITY, OFFLINE, Alert, Catch, list_counts
-from trapwatch_edge.broker import Connection
+from trapwatch_core.mqtt import Connection
 from trapwatch_edge.daemon import Outcome, Report, run_daemon
-from trapwatch_edge.demo.embedded_broker import embedded_broker
 from trapwatch_edge.recogniser import Recogniser
 from trapwatch_edge.settings import Settings
 from trapwatch_edge.sources import Frames

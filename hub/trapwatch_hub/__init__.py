@@ -1,0 +1,1 @@
+"""The hub: stores what traps publish, shows it, and sends corrections back."""
