@@ -203,6 +203,7 @@ class Courier:
             try:
                 for index in self._send(connection, list(batch.values())):
                     delivered.append(seqs[index])
+                    self._link.proved_good()
             finally:
                 self._record(delivered)
         return False

@@ -1,13 +1,16 @@
 import base64
 import io
 import socket
+from contextlib import closing
 
+import pytest
 from PIL import Image
-from trapwatch_edge.demo.embedded_broker import embedded_broker
 
-from daemon.brokers import free_port, payloads
+from daemon.brokers import free_port, idle_until, payloads
 from daemon.stand_ins import Shot, query, scatter
 from trapwatch_core import mqtt
+from trapwatch_core.embedded_broker import embedded_broker
+from trapwatch_edge import refusals
 
 ENVELOPE = {"schema", "trap", "time", "id", "epoch", "seq"}
 
@@ -131,3 +134,85 @@ def test_a_broker_with_only_mqtt_3_1_1(trap, caplog):
     with embedded_broker() as address:
         assert trap.run(scatter(30), broker=str(address)).exit_code == 0
     assert "MQTT 3.1.1" in caplog.text and undelivered(trap) == []
+
+
+def test_alerts_go_ahead_of_a_backlog(trap, mosquitto):
+    trap.run(scatter(300, sizes=(14, 24)))
+    listener = mosquitto.listen()
+    trap.run(broker=mosquitto.url)
+    kinds = [message.topic.rpartition("/")[2] for message in listener.until()]
+    assert kinds[:2] == ["availability", "alert"] and kinds.count("catch") == 300
+    assert "catch" not in kinds[kinds.index("state") :]
+
+
+def test_a_refusal_shows_in_the_state_and_is_tried_again_later(trap, mosquitto, monkeypatch):
+    monkeypatch.setattr(refusals, "_REMEMBER_SECONDS", 0.3)
+    mosquitto.restart(acl="topic readwrite #\ntopic deny trapwatch/t1/catch\n")
+    listener, card = mosquitto.listen(), scatter(3)
+
+    def frames():
+        yield from (trap.frame(card), trap.frame(card))
+        yield from idle_until(lambda: listener.state()["health"].get("delivery"))
+        assert listener.state()["health"]["delivery"] == ["trapwatch/t1/catch: Not authorized"]
+        mosquitto.allow_all()
+        yield from idle_until(lambda: not undelivered(trap))
+
+    assert trap.run(frames=frames(), broker=mosquitto.url).exit_code == 0
+    listener.until()
+    assert listener.payloads("catch") == trap.queued("catch") and not listener.state()["health"]["delivery"]
+
+
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+@pytest.mark.parametrize("limit", ["max_packet_size", "message_size_limit"])
+def test_an_oversize_message_blocks_nothing(trap, mosquitto, monkeypatch, protocol, limit):
+    if protocol != "5":
+        monkeypatch.setattr(mqtt, "_speaks_mqtt5", lambda *_: False)
+    trap.run(scatter(30))
+    seqs = [catch["seq"] for catch in trap.queued("catch")]
+    for key, seq in (("crop", seqs[3]), ("label", seqs[7])):
+        query(
+            trap.folder,
+            "UPDATE outbox SET payload = json_set(payload, ?, ?) WHERE seq = ?",
+            f"$.{key}",
+            "A" * 90_000,
+            seq,
+        )
+    mosquitto.restart(extra=[f"{limit} 80000"])
+    listener = mosquitto.listen()
+    trap.run(broker=mosquitto.url)
+    listener.so_far()
+
+    crops = {catch["seq"]: catch["crop"] for catch in listener.payloads("catch")}
+    assert all(crops[seq] for seq in seqs if seq not in (seqs[3], seqs[7])) and listener.payloads("state")
+    if (protocol, limit) != (
+        "3.1.1",
+        "message_size_limit",
+    ):  # there the broker drops it, and says all is well
+        assert crops[seqs[3]] == "" and undelivered(trap) == ["catch"]
+        assert "refused trapwatch/t1/catch" in trap.problems[0]
+
+
+def test_a_broker_that_hangs_up_once_is_not_taken_for_an_old_one(mosquitto, monkeypatch):
+    welcome, hang_ups = mqtt.Connection._await_welcome, [mqtt.HungUpError("restarting")]
+
+    def hang_up_once(connection):
+        if hang_ups:
+            raise hang_ups.pop()
+        welcome(connection)
+
+    monkeypatch.setattr(mqtt.Connection, "_await_welcome", hang_up_once)
+    with closing(mqtt.connect(mqtt.BrokerAddress.parse(mosquitto.url), "t")) as connection:
+        assert connection.is_mqtt5 and not hang_ups
+
+
+def test_counting_does_not_wait_for_a_silent_broker(trap, monkeypatch):
+    monkeypatch.setattr(mqtt, "_ANSWER_SECONDS", 600)
+    card = scatter(3)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+
+        def frames():
+            yield from (trap.frame(card), trap.frame(card))
+            assert trap.total == 3
+            silent.close()
+
+        assert trap.run(frames=frames(), broker=f"mqtt://127.0.0.1:{silent.getsockname()[1]}").exit_code == 1

@@ -25,6 +25,8 @@ _WORTH_CLOSING_SECONDS = 30  # a running camera costs power
 _LAMP_RETRY_SECONDS = 10
 _REPEATS_OF_A_FROZEN_CAMERA = 2  # a video encoder may repeat a still scene once
 
+_Burst = tuple[list[Frame], CameraError | None]
+
 
 def uptime() -> float:
     """Seconds on a clock that is never set, and that runs on during a suspend."""
@@ -61,7 +63,7 @@ class Camera:
         while True:
             yield from self._wait_until_due()
             self._due, self._is_wanted_now = uptime() + self._interval, False
-            frames, failure = yield from self.take_burst()
+            frames, failure = yield from self._take_burst(self._burst)
             if failure:
                 log.warning("camera %s: %s; restarting it in %g s", self.name, failure, retry_seconds)
                 self._process.close()
@@ -77,7 +79,20 @@ class Camera:
             if failure:
                 yield Missed(datetime.now(timezone.utc), f"camera {self.name}: {failure}")
 
-    def take_burst(self) -> Generator[None, None, tuple[list[Frame], CameraError | None]]:
+    def take_one(self) -> Frame:
+        """Now, and waiting for it. Raises CameraError."""
+        burst = self._take_burst(1)
+        try:
+            while True:
+                next(burst)
+        except StopIteration as end:
+            result: _Burst = end.value
+        frames, failure = result
+        if failure:
+            raise CameraError(f"{self.name}: {failure}")
+        return frames[0]
+
+    def _take_burst(self, count: int) -> Generator[None, None, _Burst]:
         """The frames, and why it stopped short if it did. The lamp is off before they are used."""
         frames: list[Frame] = []
         must_warm_up = not self._process.is_open or self._settings.lamp_on
@@ -88,7 +103,7 @@ class Camera:
             with self.lamp.lit():
                 if must_warm_up:  # for exposure, colour and focus to settle
                     yield from _pause(seconds_in(self._settings.warm_up))
-                for number in range(self._burst):
+                for number in range(count):
                     yield from _pause(gap if number else 0)
                     rgb = yield from self._process.grab()
                     now = datetime.now(timezone.utc)
