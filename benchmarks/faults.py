@@ -135,7 +135,7 @@ def reopened_camera(folder, options):
 
     def camera(tail, timeout):
         settings = {"warm_up": "0.01s", "timeout": timeout}
-        source = f"gstreamer:videotestsrc is-live=true pattern=snow{tail}"
+        source = f"gstreamer:videotestsrc is-live=true pattern=ball animation-mode=wall-time{tail}"
         return frames_of(load_settings(None, {"source": source, "camera": settings}))
 
     good, hanging = camera("", "30s"), camera(" ! identity sleep-time=1000000000", "0.1s")

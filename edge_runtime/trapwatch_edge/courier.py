@@ -65,7 +65,8 @@ class Courier:
         self._link = Link(dial, [self._topic(Command.kind), *[self._birth_topic] * settings.home_assistant])
         self._refusals = Refusals()
         self._greeted: Connection | None = None
-        self._retained: dict[str, Publication] = {}  # by topic; a broker that restarts may have lost them
+        # By topic. Each connection sends them all, since a broker that restarts may have lost them.
+        self._retained = {self._will.topic: self._will._replace(payload=ONLINE)}
         self._unsent: set[str] = set()  # of those topics
         self._state_due = 0.0
         self._drained_at: int | None = None  # the last seq, when nothing was left to send
@@ -100,8 +101,9 @@ class Courier:
     def deliver_some(self, patience: float = 0) -> None:
         """Waits at most `patience` seconds for a connection, and leaves most of a long backlog for later."""
         if connection := self._link.current(patience):
-            if self._refusals.forget_if_old():
-                self._set_aside, self._drained_at, self._unsent = set(), None, set(self._retained)
+            if topics := self._refusals.forget_old():
+                self._set_aside, self._drained_at = set(), None
+                self._unsent |= topics & self._retained.keys()
             try:
                 self._deliver(connection, time.monotonic() + _TURN_SECONDS)
             except BrokerError as error:
@@ -174,9 +176,9 @@ class Courier:
             log.info("publishing to %s at %s (%s)", self._topic("#"), self._address, connection.protocol_name)
             for refusal in self._link.refusals:
                 log.warning("%s", refusal)
-        self._greeted, self._unsent = connection, set(self._retained)
+        self._greeted, self._unsent = connection, self._retained.keys() - {self._will.topic}
         self.refresh_state()
-        self._send_one(connection, self._will._replace(payload=ONLINE))
+        self._send_one(connection, self._retained[self._will.topic])
 
     def _send_state(self, connection: Connection) -> None:
         self._record([])

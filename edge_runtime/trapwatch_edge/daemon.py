@@ -203,6 +203,8 @@ class _Daemon:
         else:
             self.outcome.frames += 1
             self.outcome.caught += caught
+            if caught and self._is_live:
+                log.info("%s: caught %s", frame.name, list_counts(caught))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -2,18 +2,25 @@
 
 import time
 from collections import Counter
+from typing import NamedTuple
 
 from trapwatch_core.mqtt import TOO_LARGE, Publication
 
 _REMEMBER_SECONDS = 60.0
 _STRIKES = 3
+_BULKY_BYTES, _BULKY_SECONDS = 20_000, 3600.0  # a snapshot is not worth breaking the connection every minute
+
+
+class _Refusal(NamedTuple):
+    from_size: int
+    why: str
+    until: float
 
 
 class Refusals:
     def __init__(self) -> None:
-        self._by_topic: dict[str, tuple[int, str]] = {}  # the size from which it is refused, and why
+        self._by_topic: dict[str, _Refusal] = {}
         self._strikes: Counter[str] = Counter()
-        self._forget_at = 0.0
 
     def note_answer(self, message: Publication, refusal: str | None) -> None:
         del self._strikes[message.topic]
@@ -28,28 +35,29 @@ class Refusals:
             self._add(message.topic, _size(message), "the connection breaks on it")
 
     def _add(self, topic: str, size: int, why: str) -> None:
-        if not self._by_topic:
-            self._forget_at = time.monotonic() + _REMEMBER_SECONDS
-        self._by_topic[topic] = min(self._by_topic.get(topic, (size, why)), (size, why))
+        new = _Refusal(
+            size, why, time.monotonic() + (_BULKY_SECONDS if size > _BULKY_BYTES else _REMEMBER_SECONDS)
+        )
+        self._by_topic[topic] = min(self._by_topic.get(topic, new), new)
 
     def apply_to(self, message: Publication) -> bool:
-        return message.topic in self._by_topic and _size(message) >= self._by_topic[message.topic][0]
+        return message.topic in self._by_topic and _size(message) >= self._by_topic[message.topic].from_size
 
     def closed_topics(self) -> list[str]:
         """Those on which a message of any size is refused."""
-        return [topic for topic, (size, _) in self._by_topic.items() if not size]
+        return [topic for topic, refusal in self._by_topic.items() if not refusal.from_size]
 
-    def forget_if_old(self) -> bool:
-        """Whether there is something to try again."""
-        is_old = bool(self._by_topic) and time.monotonic() >= self._forget_at
-        if is_old:
-            self._by_topic = {}
-        return is_old
+    def forget_old(self) -> set[str]:
+        """Returns the topics that are worth another try."""
+        old = {topic for topic, refusal in self._by_topic.items() if time.monotonic() >= refusal.until}
+        for topic in old:
+            del self._by_topic[topic]
+        return old
 
     def describe(self) -> list[str]:
         return [
             f"{topic}: {why}" + (f" (from {size} bytes)" if size else "")
-            for topic, (size, why) in self._by_topic.items()
+            for topic, (size, why, _) in self._by_topic.items()
         ]
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from trapwatch_core.arrays import Pixels
 from trapwatch_core.errors import PhotoError, TrapwatchError
 from trapwatch_core.photos import PHOTO_SUFFIXES, Photo, photos_in
-from trapwatch_edge.capture_time import capture_time, modification_time, time_in_text
+from trapwatch_edge.capture_time import capture_time, modification_time, time_in_name
 
 PAUSE_SECONDS = 0.2
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
@@ -129,7 +129,7 @@ def _video_frames(path: Path, zone: tzinfo | None) -> Frames:
         promised = max(0, int(video.get(cv2.CAP_PROP_FRAME_COUNT)))
         # A file was last written to when its recording ended.
         length = timedelta(seconds=promised / rate if rate > 0 else 0)
-        start = time_in_text(path.stem, zone) or modification_time(path) - length
+        start = time_in_name(path, zone) or modification_time(path) - length
         count = 0
         while (read := video.read())[0]:
             count += 1

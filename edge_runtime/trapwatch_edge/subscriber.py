@@ -11,12 +11,22 @@ from paho.mqtt.client import MQTTMessage
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from trapwatch_core.errors import explain
-from trapwatch_core.messages import AVAILABILITY, Alert, Catch, Liner, Message, State, list_counts, topic_for
+from trapwatch_core.messages import (
+    AVAILABILITY,
+    Alert,
+    Catch,
+    Liner,
+    Message,
+    Revision,
+    State,
+    list_counts,
+    topic_for,
+)
 from trapwatch_core.mqtt import NO_LOGIN, BrokerAddress, BrokerError, Connection, Login, connect
 
 log = logging.getLogger(__name__)
 
-_KINDS: dict[str, type[Message]] = {model.kind: model for model in (Catch, Alert, Liner, State)}
+_KINDS: dict[str, type[Message]] = {model.kind: model for model in (Catch, Revision, Alert, Liner, State)}
 _JSON_OBJECT = TypeAdapter(dict[str, JsonValue])
 _LONGEST_LINE = 400
 _IDS_REMEMBERED = 10_000
@@ -110,6 +120,8 @@ class Narrator:
             return words if is_news else None
         if isinstance(content, Catch) and self._is_new(trap, content.id):
             return f"catch: {content.label} ({content.role}, {content.confidence:.0%} sure)"
+        if isinstance(content, Revision) and self._is_new(trap, content.id):
+            return f"revision: {content.catch} is {content.label} ({content.role})"
         if isinstance(content, Alert) and self._is_new(trap, content.id):
             return f"{'ALERT' if content.state == 'raised' else 'alert cleared'}: {content.message}"
         if isinstance(content, Liner) and self._is_new(trap, content.id):

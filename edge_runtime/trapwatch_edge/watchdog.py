@@ -4,7 +4,7 @@ import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 _LONG_TASK_SECONDS = 3600
 
@@ -34,5 +34,6 @@ def long_task() -> Iterator[None]:
 
 def _notify(message: str) -> None:
     if address := os.environ.get("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+            channel.settimeout(1)
             channel.sendto(message.encode(), "\0" + address[1:] if address[0] == "@" else address)

@@ -10,6 +10,7 @@ from pathlib import Path
 from trapwatch_core.errors import PhotoError
 from trapwatch_core.photos import photos_in
 from trapwatch_edge.sources import PAUSE_SECONDS, Frame, Missed, Stamp, in_capture_order, read_frame, stamp_of
+from trapwatch_edge.watchdog import long_task
 
 _SCAN_SECONDS = 1.0
 _SETTLE_SECONDS = 2.0  # without a change
@@ -22,6 +23,7 @@ _MISSING_SECONDS = 60.0  # between reports of a folder that is gone
 class _File:
     stamp: Stamp
     since: float  # when it was first seen like this
+    waiting_since: float  # when it first changed without being taken
     is_new: bool  # it changed shortly before then, so it may be unfinished
     is_done: bool = False
 
@@ -60,21 +62,28 @@ class WatchedFolder:
                     file = self._files.get(path)
                     if not file or file.stamp != stamp:
                         is_new = not is_first or time.time() - stamp.changed < _STALLED_SECONDS
-                        file = _File(stamp, now, is_new)
+                        file = _File(
+                            stamp, now, file.waiting_since if file and not file.is_done else now, is_new
+                        )
                     files[path] = file
             self._files = files
 
     def _take_finished(self) -> Iterator[Frame | PhotoError]:
         now = time.monotonic()
-        ages = {path: now - file.since for path, file in self._files.items() if not file.is_done}
-        settled = [path for path, age in ages.items() if age >= _SETTLE_SECONDS]
-        if len(settled) < len(ages) and max(ages.values()) < _BATCH_SECONDS:
+        waiting = {path: file for path, file in self._files.items() if not file.is_done}
+        settled = {path for path, file in waiting.items() if now - file.since >= _SETTLE_SECONDS}
+        overdue = {path for path, file in waiting.items() if now - file.waiting_since >= _BATCH_SECONDS}
+        if not overdue and (not settled or len(settled) < len(waiting)):
             return
-        for path, taken in in_capture_order(settled, self._zone):
+        # One that a camera overwrites every second never settles. Only a JPEG is sure to show if it is whole.
+        ready = settled | {path for path in overdue if path.suffix.lower() in (".jpg", ".jpeg")}
+        with long_task():
+            in_order = in_capture_order(list(ready), self._zone)
+        for path, taken in in_order:
             file, frame = self._files[path], read_frame(path, taken)
             if stamp_of(path) != file.stamp:
                 continue
-            if file.is_new and ages[path] < _STALLED_SECONDS and not _is_whole(frame):
+            if file.is_new and now - file.since < _STALLED_SECONDS and not _is_whole(frame):
                 continue
             file.is_done = True  # until it changes
             yield frame

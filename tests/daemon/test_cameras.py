@@ -3,8 +3,9 @@
 import json
 import re
 import subprocess
+import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime, timedelta, timezone
 from itertools import islice
 from pathlib import Path
@@ -14,6 +15,7 @@ import psutil
 import pytest
 from PIL import Image
 
+from daemon.brokers import wait_until
 from support import need
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_edge.cameras import capture
@@ -277,3 +279,22 @@ def test_active_hours_are_local(hours, moment, expected):
 def test_mode_cards_would_count_a_camera_again_and_again():
     with pytest.raises(TrapwatchError, match="mode 'cards' takes photos"):
         frames_of(load_settings(None, {"source": "usb:0", "mode": "cards"}))
+
+
+def test_a_hanging_driver_does_not_outlive_a_killed_daemon(pi, tmp_path):
+    pi(hangs=True)
+    command = [sys.executable, "-m", "trapwatch", "doctor", "--config", tmp_path / "trap.toml"]
+    command[-1].write_text('source = "picamera2"\n[camera]\nwarm_up = "0.01s"')
+    with subprocess.Popen(command) as daemon:
+        try:
+            wait_until((tmp_path / "hanging").exists)
+            (driver,) = psutil.Process(daemon.pid).children()
+        finally:
+            daemon.kill()
+
+    def has_ended():
+        with suppress(psutil.NoSuchProcess):
+            return driver.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    wait_until(has_ended)

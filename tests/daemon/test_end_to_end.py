@@ -90,7 +90,7 @@ def test_bad_photos_and_an_absent_broker_get_a_line_each_and_lose_nothing(drawn_
         (("--source", "missing"), "missing: no such folder"),
         (("--source", "."), "no photos in this folder"),
         (("--config", "missing.toml"), "missing.toml: No such file"),
-        (("--source", ".", "--mode", "visits"), "visits"),
+        (("--source", ".", "--mode", "moths"), "moths"),
     ],
 )
 def test_a_run_that_cannot_start_says_why(tmp_path, flags, complaint):

@@ -1,6 +1,9 @@
+import re
 from datetime import timedelta
+from typing import get_args
 
 import pytest
+from pydantic import BaseModel
 
 from support import REPOSITORY
 from trapwatch_core.errors import TrapwatchError
@@ -12,11 +15,35 @@ EXAMPLE = REPOSITORY / "edge_runtime" / "deploy" / "trap.toml"
 RULE = '[[rules]]\nlabel = "whitefly"\n'
 
 
-def test_the_example_loads_and_shows_every_key():
-    settings = load_settings(EXAMPLE, {})
-    assert settings.source == str(EXAMPLE.parent / "photos")
-    assert (settings.roles, settings.rules[0].count) == ({"Nesidiocoris": "pest"}, 20)
-    assert all(key in EXAMPLE.read_text() for key in Settings.model_fields)
+def keys_of(model):
+    for name, field in model.model_fields.items():
+        yield name
+        for inner in (field.annotation, *get_args(field.annotation)):
+            if not get_args(inner) and isinstance(inner, type) and issubclass(inner, BaseModel):
+                yield from keys_of(inner)
+
+
+def test_the_example_shows_every_key_with_a_value_that_loads(tmp_path):
+    assert load_settings(EXAMPLE, {}).is_live
+    text = re.sub(r"(?m)^# (\w+ = |\[\[?\w+\])", r"\1", EXAMPLE.read_text())
+    (tmp_path / "trap.toml").write_text(text)
+    settings = load_settings(tmp_path / "trap.toml", {})
+    assert settings.ca_file == str(tmp_path / "ca.pem") and settings.roles == {"Nesidiocoris": "pest"}
+    assert [key for key in keys_of(Settings) if not re.search(rf"(?m)^({key} = |\[+{key}\])", text)] == []
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("photos", "{}/photos"),
+        ("watch:photos", "watch:{}/photos"),
+        ("usb:0", "usb:0"),
+        ("./usb:0", "{}/usb:0"),
+    ],
+)
+def test_a_source_counts_from_the_file_unless_it_is_a_camera(tmp_path, source, expected):
+    (tmp_path / "trap.toml").write_text(f'source = "{source}"')
+    assert load_settings(tmp_path / "trap.toml", {}).source == expected.format(tmp_path)
 
 
 def test_flags_override_the_file():
@@ -35,7 +62,7 @@ def test_a_file_saved_by_notepad(tmp_path):
     ("text", "complaint"),
     [
         ('brokr = "x"', "brokr: unknown key"),
-        ('mode = "visits"', "mode: .*'sticky' or 'cards'.*visits"),
+        ('mode = "moths"', "mode: .*'sticky'.*moths"),
         ('timezone = "Europe/Amsterdm"', "timezone: .*Amsterdm"),
         ('timezone = "Europe"', "timezone: "),
         ("trap_id = 7", "trap_id: .*string"),
@@ -44,7 +71,16 @@ def test_a_file_saved_by_notepad(tmp_path):
         ('topic_prefix = "traps/#"', "topic_prefix: "),
         ('broker = "ws://localhost"', "broker: .*mqtts"),
         ('broker = "mqtt://localhost:port"', "broker: expected mqtt://HOST:PORT"),
-        ('source = "rtsp://localhost/camera"', "source: .*streams"),
+        ('source = "http://localhost/camera"', "source: .*only rtsp://"),
+        ('source = "usb:front"', "source: .*as in 'usb:0'"),
+        ('source = "watch:"', "source: expected a path"),
+        ('model = "models\\traps"', "model: expected a path"),
+        ('interval = "10m"', r"interval belongs under \[camera\]"),
+        ('[camera]\ninterval = "10"', "camera.interval: .*'30m'"),
+        ('[camera]\nactive_hours = "6-20"', "camera.active_hours: .*06:00-20:30"),
+        ('[camera]\nactive_hours = "06:00-24:30"', "camera.active_hours: "),
+        ('[camera]\nlamp_on = ["true"]', "lamp_on and lamp_off go together"),
+        ("[camera]\nsize = [640]", "camera.size: "),
         ('[roles]\nwhitefly = "enemy"', "roles.whitefly: .*enemy"),
         ('[roles]\nmode = "cards"', "mode belongs above"),
         (RULE + 'count = 0\nwindow = "7d"', "rules.0.count: "),
@@ -64,14 +100,24 @@ def test_a_wrong_setting_is_named_in_one_line(tmp_path, text, complaint):
     assert "\n" not in str(error.value)
 
 
-def test_a_password_in_the_url_is_refused_without_being_shown():
-    with pytest.raises(TrapwatchError, match="does not go in the URL") as error:
-        load_settings(None, {"broker": "mqtt://me:secret@localhost"})
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"broker": "mqtt://me:secret@localhost"}, "does not go in the URL"),
+        ({"password": "secret"}, "goes in password_file"),
+        ({"source": "rtsp://me:secret/1@localhost/card"}, "%2F"),
+        ({"source": "http://me:secret@localhost/card"}, "only rtsp://"),
+    ],
+)
+def test_a_misplaced_password_is_refused_without_being_shown(values, complaint):
+    with pytest.raises(TrapwatchError, match=complaint) as error:
+        load_settings(None, values)
     assert "secret" not in str(error.value)
 
 
 def test_broker_addresses():
     assert BrokerAddress.parse("localhost") == BrokerAddress("localhost", 1883)
+    assert str(BrokerAddress.parse("mqtts://farm.example")) == "mqtts://farm.example:8883"
     assert str(BrokerAddress.parse("mqtt://[::1]:1884/")) == "mqtt://[::1]:1884"
 
 

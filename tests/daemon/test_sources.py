@@ -21,6 +21,7 @@ def utc(text):
 
 
 def photo(path, **exif_tags):
+    path.parent.mkdir(exist_ok=True)
     exif = Image.Exif()
     exif.get_ifd(ExifTags.IFD.Exif).update({ExifTags.Base[tag]: value for tag, value in exif_tags.items()})
     Image.new("RGB", (8, 8), "yellow").save(path, exif=exif)
@@ -41,6 +42,17 @@ def photo(path, **exif_tags):
         ("Photo 2024-01-05 at 12.30.15", "2024-01-05 11:30:15"),
         ("card 2024-01-05_1230", "2024-01-05 11:30:00"),
         ("card_2024-01-05_003", "2024-01-04 23:00:00"),
+        ("WhatsApp Image 2024-01-05 at 1.05.03 PM", "2024-01-05 12:05:03"),
+        ("Photo 2024-01-05 at 12.05.03\N{NARROW NO-BREAK SPACE}AM", "2024-01-04 23:05:03"),
+        ("2024-01-05_12-00-00_amblyseius", "2024-01-05 11:00:00"),
+        ("IMG-20240105-WA0001", "2024-01-04 23:00:00"),
+        ("WIN_20240105_12_00_07_Pro", "2024-01-05 11:00:07"),
+        ("moth_2024_01_05__12_00_07_HDR0", "2024-01-05 11:00:07"),
+        ("192.0.2.64_01_20240105120000250_TIMING", "2024-01-05 11:00:00.250"),
+        ("2024-01-05/12-00-07", "2024-01-05 11:00:07"),
+        ("1704456000", "2024-01-05 12:00:00"),
+        ("cam1_1704456000250", "2024-01-05 12:00:00.250"),
+        ("1999999999", MODIFIED),
         ("IMG_0107", MODIFIED),
         ("20249999", MODIFIED),
         ("01-02-2024", MODIFIED),

@@ -97,3 +97,12 @@ def test_a_folder_that_goes_away(watching, tmp_path):
     tmp_path.mkdir()
     (tmp_path / "1.jpg").write_bytes(picture())
     assert len(watching()) == 1
+
+
+def test_a_file_that_never_rests_is_taken_when_it_is_whole(watching, tmp_path, monkeypatch):
+    assert watching() == []
+    monkeypatch.setattr(watched_folder, "_SETTLE_SECONDS", 1000)
+    (tmp_path / "latest.jpg").write_bytes(picture())
+    assert watching() == []
+    monkeypatch.setattr(watched_folder, "_BATCH_SECONDS", 0)
+    assert len(watching()) == 1

@@ -8,6 +8,8 @@ or {"error"}.
 import json
 import os
 import sys
+import threading
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import BinaryIO
@@ -17,6 +19,7 @@ Grab = Callable[[], tuple[int, int, bytes]]  # the width, height and pixels of a
 
 def serve(open_camera: Callable[..., AbstractContextManager[Grab]]) -> None:
     """Give frames until the daemon closes the pipe, or dies."""
+    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     with suppress(BrokenPipeError), os.fdopen(os.dup(1), "wb") as pipe:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # NVIDIA's camera library prints there
         try:
@@ -28,6 +31,13 @@ def serve(open_camera: Callable[..., AbstractContextManager[Grab]]) -> None:
         except Exception as error:  # camera libraries raise all kinds
             reason = f"{error} ({error.__cause__})" if error.__cause__ else str(error)
             _answer(pipe, {"error": reason or type(error).__name__})
+
+
+def _end_with(parent: int) -> None:
+    """A driver that hangs never sees the pipe close, and would keep the camera from the next daemon."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
 
 
 def _answer(pipe: BinaryIO, header: object, pixels: bytes = b"") -> None:

@@ -54,6 +54,7 @@ class Picamera2:
     def capture_array(self, name="main", wait=None, signal_function=None):
         script = _script()
         if script.get("hangs"):
+            _SCRIPT.with_name("hanging").touch()
             time.sleep(3600)
         if script.get("crashes"):
             os._exit(1)
