@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: demo test lint starter benchmark
 
 demo: .venv/demo.installed
-	$(BIN)/trapwatch demo $(if $(PHOTOS),"$(PHOTOS)")
+	$(BIN)/trapwatch demo --serve $(if $(PHOTOS),"$(PHOTOS)")
 
 test: .venv/workstation.installed
 	$(BIN)/pytest

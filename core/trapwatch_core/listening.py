@@ -15,7 +15,7 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def listen(host: str, port: int, password: str | None, how_to_set_one: str) -> socket.socket:
+def listen(host: str, port: int, password: str | None = None, how_to_set_one: str = "") -> socket.socket:
     """A listening socket. Port 0 takes a free one."""
     if not password and not is_loopback(host):
         raise TrapwatchError(f"other machines could reach '{host}', so it needs a password: {how_to_set_one}")

@@ -1,9 +1,19 @@
 """`trapwatch demo`: the whole chain on this machine."""
 
 import argparse
+import logging
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from trapwatch.main import report
+
+if TYPE_CHECKING:
+    from trapwatch_core.mqtt import BrokerAddress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,12 +24,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PHOTOS",
         help="a folder with one photo per card (default: a simulated card)",
     )
+    parser.add_argument(
+        "--serve", action="store_true", help="then serve the hub, with more simulated traps, until Ctrl-C"
+    )
+    parser.add_argument("--port", type=int, default=0, metavar="N", help="of that hub (default: a free one)")
 
 
 def run(args: argparse.Namespace) -> int:
+    from trapwatch_core.embedded_broker import embedded_broker
     from trapwatch_core.messages import list_counts
-    from trapwatch_edge.daemon import frames_of
+    from trapwatch_edge.daemon import frames_of, run_daemon
     from trapwatch_edge.demo.chain import run_chain
+    from trapwatch_edge.demo.farm import Farm
     from trapwatch_edge.demo.simulated_camera import SimulatedCamera
     from trapwatch_edge.recogniser import Recogniser
     from trapwatch_edge.settings import Settings, load_settings
@@ -37,8 +53,36 @@ def run(args: argparse.Namespace) -> int:
         print("The camera is simulated: drawn insects arrive on a drawn card. The model, the daemon and MQTT")
         print(f"are real. The threshold is {rule.count} whiteflies in 7 days.")
     print(flush=True)
-    with Recogniser() as recogniser:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that this too leaves nothing behind
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="trapwatch-demo-")))
+        address = stack.enter_context(embedded_broker())
+        url = _serve_hub(stack, folder, address, args.port) if args.serve else None
+        settings = settings.model_copy(update={"broker": str(address), "state_dir": str(folder / "trap")})
+        recogniser = stack.enter_context(Recogniser())
         outcome = run_chain(settings, frames, recogniser, report)
-    if camera:
-        print(f"Drawn on the simulated card: {list_counts(camera.drawn)}")
+        if camera:
+            print(f"Drawn on the simulated card: {list_counts(camera.drawn)}")
+        if url:
+            stack.enter_context((farm := Farm()).reporting_to(address))
+            print(f"\nThe hub shows this trap, 'demo', beside {len(farm.traps)} with a simulated history.")
+            print(f"Open {url} (Ctrl-C stops it, and nothing is kept)", flush=True)
+            logging.getLogger("trapwatch_edge").setLevel(logging.WARNING)
+            with suppress(KeyboardInterrupt):  # the trap stays up, to take the hub's corrections
+                run_daemon(settings, _no_more_frames(), recogniser, report)
     return outcome.exit_code
+
+
+def _serve_hub(stack: ExitStack, folder: Path, address: "BrokerAddress", port: int) -> str:
+    from trapwatch_core.listening import LOOPBACK, listen
+    from trapwatch_hub.intake.collector import Source
+    from trapwatch_hub.server import running_hub
+
+    listener = stack.enter_context(listen(LOOPBACK, port))
+    return stack.enter_context(running_hub(str(folder / "hub.db"), Source(address), listener, None))
+
+
+def _no_more_frames() -> Iterator[None]:
+    while True:
+        time.sleep(0.1)
+        yield None

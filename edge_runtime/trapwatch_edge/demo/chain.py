@@ -1,13 +1,11 @@
-"""Runs the daemon and the subscriber against an embedded broker, and leaves nothing behind."""
+"""Runs the daemon, and a subscriber that prints what it publishes."""
 
 import threading
 from collections import Counter
 from contextlib import closing
-from tempfile import TemporaryDirectory
 
-from trapwatch_core.embedded_broker import embedded_broker
 from trapwatch_core.messages import AVAILABILITY, OFFLINE, Alert, Catch, list_counts
-from trapwatch_core.mqtt import Connection
+from trapwatch_core.mqtt import BrokerAddress, Connection
 from trapwatch_edge.daemon import Outcome, Report, run_daemon
 from trapwatch_edge.recogniser import Recogniser
 from trapwatch_edge.settings import Settings
@@ -44,14 +42,9 @@ class _Audience(threading.Thread):
 
 
 def run_chain(settings: Settings, frames: Frames, recogniser: Recogniser, report: Report) -> Outcome:
-    with (
-        TemporaryDirectory(prefix="trapwatch-demo-") as state,
-        embedded_broker() as address,
-        closing(subscribe(address, settings.topic_prefix)) as connection,
-    ):
+    with closing(subscribe(BrokerAddress.parse(str(settings.broker)), settings.topic_prefix)) as connection:
         audience = _Audience(connection)
         audience.start()
-        settings = settings.model_copy(update={"broker": str(address), "state_dir": state})
         outcome = run_daemon(settings, frames, recogniser, report)
         audience.join(_PATIENCE_SECONDS)
     print(f"\n{outcome}")

@@ -1,4 +1,4 @@
-"""Draws a yellow card, whiteflies and flies. Each insect is a sprite with a see-through background."""
+"""Draws a yellow card and what sticks to it. Each insect is a sprite with a see-through background."""
 
 import math
 from random import Random
@@ -21,7 +21,7 @@ def draw_card(width: int, height: int, random: Random) -> Image.Image:
     return coarse.resize((width, height), Image.Resampling.BICUBIC)
 
 
-def draw_whitefly(random: Random) -> Image.Image:
+def draw_whitefly(random: Random, zoom: float = 1) -> Image.Image:
     """A yellowish body under two pairs of waxy wings, held like a tent."""
     sprite = _Sprite((246, 232, 170))
     sprite.oval((0.12, 0), 0.8, 0.26, 0, (226, 190, 90, 255))
@@ -32,24 +32,43 @@ def draw_whitefly(random: Random) -> Image.Image:
             sprite.wing((0.4, 0.03 * side), math.pi - side * angle, length, 0.42, (*white, 255))
     sprite.line([(0.3, 0), (-0.35, random.uniform(-0.05, 0.05))], 0.05, (226, 204, 130, 255))
     sprite.oval((0.42, 0), 0.22, 0.22, 0, (236, 208, 120, 255))
-    return sprite.finish(length=random.uniform(17, 22), softness=0.7, random=random)
+    return sprite.finish(length=zoom * random.uniform(17, 22), softness=0.7, random=random)
 
 
-def draw_fly(random: Random) -> Image.Image:
+def draw_fly(random: Random, zoom: float = 1) -> Image.Image:
     dark = (random.randint(22, 45), random.randint(18, 32), random.randint(8, 18), 255)
     sprite = _Sprite((70, 55, 10))
     for side in (-1, 1):
         angle = math.pi - side * random.uniform(0.25, 0.9)
         sprite.wing((0.15, 0.06 * side), angle, 0.85, 0.32, (96, 76, 22, 160))
-        for hip, heading in ((0.25, 0.8), (0.15, 1.6), (0.05, 2.3)):
-            thigh = side * (heading + random.uniform(-0.35, 0.35))
-            knee = _step((hip, 0), thigh, random.uniform(0.3, 0.4))
-            foot = _step(knee, thigh + random.uniform(-1, 1), random.uniform(0.2, 0.35))
-            sprite.line([(hip, 0), knee, foot], 0.04, dark)
+        sprite.legs(side, 0.04, dark, random)
     sprite.oval((-0.2, 0), 0.6, 0.3, random.uniform(-0.2, 0.2), dark)
     sprite.oval((0.17, 0), 0.4, 0.34, 0, dark)
     sprite.oval((0.42, 0), 0.18, 0.26, 0, (dark[0] + 20, *dark[1:]))
-    return sprite.finish(length=random.uniform(30, 52), softness=0.6, random=random)
+    return sprite.finish(length=zoom * random.uniform(30, 52), softness=0.6, random=random)
+
+
+def draw_bug(random: Random, zoom: float = 1) -> Image.Image:
+    """A slender green predator, with long legs and feelers."""
+    green = (random.randint(95, 125), random.randint(145, 165), random.randint(40, 60), 255)
+    sprite = _Sprite(green[:3])
+    for side in (-1, 1):
+        sprite.legs(side, 0.022, (118, 132, 44, 255), random)
+        sprite.line([(0.45, 0), (0.62, side * 0.15), (0.85, side * random.uniform(0.2, 0.45))], 0.02, green)
+    sprite.oval((-0.12, 0), 0.85, 0.25, 0, green)
+    sprite.oval((-0.36, 0), 0.36, 0.18, 0, (150, 160, 90, 255))
+    sprite.oval((0.38, 0), 0.2, 0.15, 0, (70, 115, 40, 255))
+    return sprite.finish(length=zoom * random.uniform(32, 42), softness=0.6, random=random)
+
+
+def draw_flake(random: Random, zoom: float = 1) -> Image.Image:
+    """A bit of dirt or dry leaf."""
+    brown = (random.randint(120, 200), random.randint(105, 150), random.randint(50, 90), 255)
+    sprite = _Sprite(brown[:3])
+    for _ in range(4):
+        middle = random.uniform(-0.2, 0.2), random.uniform(-0.2, 0.2)
+        sprite.oval(middle, random.uniform(0.4, 0.8), random.uniform(0.1, 0.4), random.uniform(0, 3), brown)
+    return sprite.finish(length=zoom * random.uniform(16, 26), softness=0.7, random=random)
 
 
 def _step(start: Point, angle: float, distance: float) -> Point:
@@ -80,6 +99,13 @@ class _Sprite:
 
     def line(self, points: list[Point], width: float, colour: Colour) -> None:
         self._pen.line(self._on_canvas(points), colour, round(width * _BODY), joint="curve")
+
+    def legs(self, side: int, width: float, colour: Colour, random: Random) -> None:
+        for hip, heading in ((0.25, 0.8), (0.15, 1.6), (0.05, 2.3)):
+            thigh = side * (heading + random.uniform(-0.35, 0.35))
+            knee = _step((hip, 0), thigh, random.uniform(0.3, 0.4))
+            foot = _step(knee, thigh + random.uniform(-1, 1), random.uniform(0.2, 0.35))
+            self.line([(hip, 0), knee, foot], width, colour)
 
     def finish(self, length: float, softness: float, random: Random) -> Image.Image:
         """Turned any way, blurred by `softness` pixels as by a lens, and `length` pixels long."""

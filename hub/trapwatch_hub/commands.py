@@ -1,0 +1,90 @@
+"""Commands wait in the database, and are repeated until the trap's state says that they were done."""
+
+import uuid
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select, update
+
+from trapwatch_core.messages import Command, Correct, LinerChanged, LureChanged, TakeSnapshot
+from trapwatch_hub import traps
+from trapwatch_hub.database import AnyRow, utc_now
+from trapwatch_hub.schema import commands
+from trapwatch_hub.schema import traps as trap_rows
+
+Button = LinerChanged | LureChanged | TakeSnapshot
+SomeCommand = TypeVar("SomeCommand", bound=Command)
+_MOST_UNANSWERED = 20  # for each trap, whose state names only its latest commands
+_DOUBLE_PRESS = timedelta(minutes=10)
+
+
+def new(kind: type[SomeCommand], trap: str, **fields: object) -> SomeCommand:
+    return kind.model_validate({"trap": trap, "time": utc_now(), "id": uuid.uuid4().hex, **fields})
+
+
+def pause_after(tries: int) -> timedelta:
+    """From 5 s, doubling, to about an hour and a half."""
+    return timedelta(seconds=5 * 2 ** min(tries, 10))
+
+
+def worth_trying(tries: ColumnElement[int]) -> ColumnElement[bool]:
+    """An offline trap is tried once, since the broker may keep that for it."""
+    return or_(tries == 0, trap_rows.c.online.is_not(False))
+
+
+def queue(db: Connection, new_commands: Sequence[Correct | Button]) -> None:
+    rows = [
+        command.model_dump(include={"trap", "id", "action", "time"})
+        | {"payload": command.to_json(), "send_at": command.time, "sends": 0}
+        for command in new_commands
+    ]
+    if rows:
+        db.execute(insert(commands), rows)
+
+
+def press(db: Connection, command: Button) -> None:
+    """Queue a command, unless the same button was pressed a moment ago and still waits."""
+    traps.lock(db, [traps.find(db, command.trap).name])
+    same = select(commands.c.number).where(
+        commands.c.trap == command.trap,
+        commands.c.action == command.action,
+        commands.c.time > command.time - _DOUBLE_PRESS,
+    )
+    if not db.execute(same).first():
+        queue(db, [command])
+
+
+def waiting(db: Connection, trap: str) -> dict[str, int]:
+    """How many of each action the trap has yet to answer."""
+    query = select(commands.c.action, func.count()).where(commands.c.trap == trap).group_by(commands.c.action)
+    return dict(db.execute(query).all())
+
+
+def due(db: Connection, now: datetime) -> list[AnyRow]:
+    place = func.row_number().over(partition_by=commands.c.trap, order_by=commands.c.number)
+    first = select(commands.c.number, place.label("place")).subquery()
+    query = (
+        select(commands)
+        .join(first, first.c.number == commands.c.number)
+        .join(trap_rows)
+        .where(first.c.place <= _MOST_UNANSWERED, commands.c.send_at <= now, worth_trying(commands.c.sends))
+    )
+    return list(db.execute(query.order_by(commands.c.number).limit(1000)))
+
+
+def note_sent(db: Connection, rows: Sequence[AnyRow], now: datetime) -> None:
+    for sends in {row.sends for row in rows}:
+        chosen = commands.c.number.in_([row.number for row in rows if row.sends == sends])
+        db.execute(update(commands).where(chosen).values(sends=sends + 1, send_at=now + pause_after(sends)))
+
+
+def note_done(db: Connection, ids_by_trap: Mapping[str, Collection[str]]) -> None:
+    waited_for = select(commands.c.trap).where(commands.c.trap.in_(ids_by_trap)).distinct()
+    for trap in db.scalars(waited_for).all():
+        db.execute(delete(commands).where(commands.c.trap == trap, commands.c.id.in_(ids_by_trap[trap])))
+
+
+def hurry(db: Connection, names: Collection[str], now: datetime) -> None:
+    """For traps that have just come online."""
+    db.execute(update(commands).where(commands.c.trap.in_(names)).values(send_at=now, sends=0))

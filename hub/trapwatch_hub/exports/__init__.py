@@ -1,0 +1,1 @@
+"""Files to take away: weekly counts, Camtrap DP, and reviewed crops."""

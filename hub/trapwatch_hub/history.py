@@ -1,0 +1,72 @@
+"""One trap's counts and hours observed, by day and by week."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from datetime import date
+from itertools import groupby
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import Connection, select, union
+
+from trapwatch_hub.database import AnyRow
+from trapwatch_hub.schema import daily_counts, daily_effort
+from trapwatch_hub.tallies import DAY, midnight, monday_of
+
+
+@dataclass
+class Period:
+    start: date
+    observed: bool = False  # a photo of a card is an observation that takes no hours
+    hours: float = 0
+    caught: Counter[str] = field(default_factory=Counter)
+    of_unknown_age: Counter[str] = field(default_factory=Counter)
+    models: set[str] = field(default_factory=set)
+
+    def count(self, labels: Collection[str]) -> int | None:
+        """None if the trap saw nothing, which is not the same as none."""
+        return sum(self.caught[label] for label in labels) if self.observed else None
+
+
+def days_with_data(db: Connection, trap: str) -> list[date]:
+    caught = select(daily_counts.c.day).where(daily_counts.c.trap == trap, daily_counts.c.caught > 0)
+    return sorted(db.scalars(union(caught, select(daily_effort.c.day).where(daily_effort.c.trap == trap))))
+
+
+def observed_days(db: Connection, trap: AnyRow, first: date, last: date) -> dict[date, Period]:
+    days: defaultdict[date, Period] = defaultdict(lambda: Period(first, observed=True))
+    counts, effort, zone = daily_counts.c, daily_effort.c, ZoneInfo(trap.timezone)
+    caught = select(daily_counts).where(counts.trap == trap.name, counts.day.between(first, last))
+    for _, day, label, model, count, of_unknown_age in db.execute(caught.where(counts.caught > 0)).all():
+        days[day].caught[label] += count
+        days[day].of_unknown_age[label] += of_unknown_age
+        days[day].models.add(model)
+    seen = select(daily_effort).where(effort.trap == trap.name, effort.day.between(first, last))
+    for _, day, model, seconds in db.execute(seen).all():
+        # The spans of two ledgers can overlap.
+        length = midnight(day + DAY, zone) - midnight(day, zone)
+        days[day].hours = min(days[day].hours + seconds / 3600, length.total_seconds() / 3600)
+        days[day].models.add(model)
+    for day, period in days.items():
+        period.start = day
+    return dict(sorted(days.items()))
+
+
+def every_day(db: Connection, trap: AnyRow, first: date, last: date) -> list[Period]:
+    observed = observed_days(db, trap, first, last)
+    dates = (first + offset * DAY for offset in range((last - first).days + 1))
+    return [observed.get(day) or Period(day) for day in dates]
+
+
+def by_week(days: Iterable[Period]) -> list[Period]:
+    """Weeks start on Monday. The days must be in order."""
+    weeks = []
+    for monday, its_days in groupby(days, lambda day: monday_of(day.start)):
+        weeks.append(week := Period(monday))
+        for day in its_days:
+            week.observed |= day.observed
+            week.hours += day.hours
+            week.caught.update(day.caught)
+            week.of_unknown_age += day.of_unknown_age
+            week.models |= day.models
+    return weeks

@@ -1,0 +1,67 @@
+"""Stores catches, revisions, observations, alerts and liners once each, in whatever order they come."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import Connection, Table, insert, select
+
+from trapwatch_core.messages import Alert, Catch, Event, Liner, Observation, Revision
+from trapwatch_hub import labels, schema
+from trapwatch_hub.database import insert_into
+from trapwatch_hub.intake.reading import jpeg_of
+from trapwatch_hub.tallies import Tally
+
+SomeEvent = TypeVar("SomeEvent", bound=Event)
+_Numbers = dict[tuple[str, str], int]  # the hub's number, by trap and id
+
+
+def store_events(db: Connection, events: Sequence[Event], zones: Mapping[str, ZoneInfo]) -> None:
+    catches, numbers = _insert_new(db, schema.catches, Catch, events)
+    revisions, _ = _insert_new(db, schema.revisions, Revision, events)
+    spans, _ = _insert_new(db, schema.observations, Observation, events)
+    _insert_new(db, schema.alerts, Alert, events)
+    _insert_new(db, schema.liners, Liner, events)
+
+    # From repeats too: the copy that came first may have had no picture. A bad picture loses no count.
+    crops = [
+        {"catch": numbers[event.trap, event.id], "jpeg": jpeg}
+        for event in events
+        if isinstance(event, Catch) and (jpeg := jpeg_of(event.crop))
+    ]
+    if crops:
+        db.execute(insert_into(db, schema.crops).on_conflict_do_nothing(), crops)
+
+    tally = Tally(zones)
+    for catch in catches:
+        tally.count(catch, catch.label, catch.role)
+    for span in spans:
+        tally.observe(span)
+    tally.write(db)
+    if ids := {catch.id for catch in catches} | {revision.catch for revision in revisions}:
+        labels.apply_revisions(db, ids, zones)
+
+
+def _insert_new(
+    db: Connection, table: Table, kind: type[SomeEvent], events: Sequence[Event]
+) -> tuple[list[SomeEvent], _Numbers]:
+    """Returns the events of this kind that were new, and the numbers of all of them."""
+    chosen = {(event.trap, event.id): event for event in events if type(event) is kind}
+    if not chosen:
+        return [], {}
+    key = table.c.trap, table.c.id, table.c.number
+    known = db.execute(select(*key).where(table.c.id.in_([event.id for event in chosen.values()])))
+    numbers = {(trap, id): number for trap, id, number in known}
+    new = [event for name, event in chosen.items() if name not in numbers]
+    if new:
+        columns = set(table.columns.keys())
+        inserted = db.execute(insert(table).returning(*key), [_row_of(event, columns) for event in new])
+        numbers |= {(trap, id): number for trap, id, number in inserted}
+    return new, numbers
+
+
+def _row_of(event: Event, columns: set[str]) -> dict[str, Any]:
+    row = {name: value for name, value in vars(event).items() if name in columns}
+    if isinstance(event, Catch):
+        row |= {"model_label": event.label, "model_role": event.role, "version": 0}
+    return row

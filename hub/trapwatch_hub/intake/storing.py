@@ -1,0 +1,146 @@
+"""Stores a batch of deliveries in one transaction. Each is either stored or set aside."""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from sqlalchemy import Connection, select, update
+
+from trapwatch_core.messages import Event, Message, Snapshot, State
+from trapwatch_hub import commands, schema, tallies, traps
+from trapwatch_hub.database import Database, describe, insert_into, upsert, utc_now
+from trapwatch_hub.intake import sequences, set_aside
+from trapwatch_hub.intake.events import store_events
+from trapwatch_hub.intake.reading import Availability, Delivery, jpeg_of, read
+
+log = logging.getLogger(__name__)
+_known_zones = cache(available_timezones)
+
+
+@dataclass
+class _Trap:
+    """A locked row of `traps`, less its state."""
+
+    name: str
+    timezone: str
+    last_heard: datetime
+    retired: bool = False
+    online: bool | None = None
+    epoch: str | None = None
+    state_time: datetime | None = None
+    state_seq: int = 0
+
+
+def store(database: Database, deliveries: Sequence[Delivery]) -> None:
+    """When this returns, all may be acknowledged. It raises if the database cannot be written."""
+    readable, refused = [], []
+    for delivery in deliveries:
+        try:
+            if message := read(delivery):
+                readable.append((delivery, message))
+        except ValueError as error:
+            refused.append((delivery, str(error)))
+    try:
+        with database.writing() as db:
+            _store_messages(db, readable)
+            set_aside.add(db, refused)
+    except Exception as error:
+        # Either the database is in trouble, or one message is. That one must not hold up the rest.
+        with database.writing() as db:
+            db.execute(update(schema.identity).values(id=schema.identity.c.id))
+        if len(deliveries) > 1:
+            store(database, deliveries[: len(deliveries) // 2])
+            store(database, deliveries[len(deliveries) // 2 :])
+        else:
+            with database.writing() as db:
+                set_aside.add(db, [(deliveries[0], f"could not be stored: {describe(error)}")])
+
+
+def retry_set_aside(database: Database) -> None:
+    """After an update, this hub may read what the last one could not."""
+    with database.reading() as db:
+        digests = db.scalars(select(schema.set_aside.c.digest).order_by(schema.set_aside.c.time)).all()
+    for digest in digests:
+        try:
+            with database.writing() as db:
+                if (delivery := set_aside.take(db, digest)) and (message := read(delivery)):
+                    _store_messages(db, [(delivery, message)])
+        except Exception as error:  # rolled back, so it stays set aside
+            log.debug("still set aside: %s", describe(error))
+
+
+def _store_messages(db: Connection, messages: Sequence[tuple[Delivery, Message | Availability]]) -> None:
+    if not messages:
+        return
+    now = utc_now()
+    locked = _lock(db, {message.trap for _, message in messages}, now)
+    old_zones = {name: trap.timezone for name, trap in locked.items()}
+    ledgers = sequences.Sequences(db, locked, now)
+    events, snapshots, states, came_online = [], {}, {}, set()
+    done: dict[str, set[str]] = {}
+    for delivery, message in messages:
+        trap = locked[message.trap]
+        is_will = isinstance(message, Availability) and not message.online
+        if not delivery.retained and not is_will:
+            trap.last_heard, trap.retired = now, False
+        if isinstance(message, Event):
+            ledgers.arrive(trap.name, message.epoch, message.seq)
+            trap.epoch = trap.epoch or message.epoch
+            events.append(message)
+        elif isinstance(message, State):
+            ledgers.expect(trap.name, message.epoch, message.last_seq)
+            done.setdefault(trap.name, set()).update(message.commands_done)
+            if not _is_stale(message, trap, ledgers):
+                _adopt(message, trap)
+                states[trap.name] = delivery.payload.decode()
+        elif isinstance(message, Snapshot):
+            snapshots[trap.name] = _snapshot_row(message)
+        elif isinstance(message, Availability):
+            trap.online = message.online
+            if message.online:
+                came_online.add(trap.name)
+
+    zones = {name: ZoneInfo(trap.timezone) for name, trap in locked.items()}
+    for name, trap in locked.items():
+        if trap.timezone != old_zones[name]:
+            tallies.count_again(db, name, zones[name])
+    store_events(db, events, zones)
+    ledgers.write(db)
+    upsert(db, schema.snapshots, list(snapshots.values()))
+    upsert(db, schema.traps, [vars(trap) for name, trap in locked.items() if name not in states])
+    upsert(db, schema.traps, [vars(locked[name]) | {"state": state} for name, state in states.items()])
+    if done:
+        commands.note_done(db, done)
+    if came_online:
+        commands.hurry(db, came_online, now)
+        sequences.hurry(db, came_online, now)
+
+
+def _lock(db: Connection, names: Collection[str], now: datetime) -> dict[str, _Trap]:
+    known = db.scalars(select(schema.traps.c.name).where(schema.traps.c.name.in_(names)))
+    if new := sorted(set(names).difference(known)):
+        rows = [vars(_Trap(name, "UTC", now)) for name in new]
+        db.execute(insert_into(db, schema.traps).on_conflict_do_nothing(), rows)
+    return {row.name: _Trap(*row) for row in traps.lock(db, names)}
+
+
+def _is_stale(state: State, trap: _Trap, ledgers: sequences.Sequences) -> bool:
+    """Only when both its clock and its ledger say so, since either can be set back."""
+    if trap.state_time is None or trap.epoch is None or state.time >= trap.state_time:
+        return False
+    place = ledgers.epoch(trap.name, state.epoch).ordinal, state.last_seq
+    return place <= (ledgers.epoch(trap.name, trap.epoch).ordinal, trap.state_seq)
+
+
+def _adopt(state: State, trap: _Trap) -> None:
+    trap.epoch, trap.state_time, trap.state_seq = state.epoch, state.time, state.last_seq
+    if state.timezone in _known_zones():
+        trap.timezone = state.timezone
+
+
+def _snapshot_row(snapshot: Snapshot) -> dict[str, object]:
+    row = snapshot.model_dump(include={"trap", "time", "width", "height", "boxes"})
+    return row | {"jpeg": jpeg_of(snapshot.image)}

@@ -1,0 +1,239 @@
+"""How each trap is doing, worst first."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from typing import Literal, NamedTuple, get_args
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import ColumnElement, Connection, and_, case, distinct, func, select, true
+
+from trapwatch_core.messages import RuleState, State
+from trapwatch_core.windows import parse_window
+from trapwatch_hub import traps
+from trapwatch_hub.database import AnyRow
+from trapwatch_hub.intake.sequences import size_of
+from trapwatch_hub.schema import alerts, daily_counts, daily_effort, epochs, totals
+from trapwatch_hub.schema import traps as trap_rows
+from trapwatch_hub.tallies import DAY, DEBRIS
+from trapwatch_hub.wording import ago, plural
+
+Status = Literal["over threshold", "rising", "blind", "offline", "service due", "fine"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+_SILENCE = timedelta(minutes=15)  # a live trap reports every minute
+_UNSEEN = timedelta(days=2)
+_RISE_FACTOR, _RISE_AT_LEAST = 1.5, 3
+_SERVICE = {
+    "liner-full": "The liner is full",
+    "liner-due": "The liner is due for a change",
+    "lure-due": "The lure is due for a change",
+    "disk-low": "Its disk is nearly full",
+}
+
+
+class Finding(NamedTuple):
+    status: Status
+    text: str
+
+
+@dataclass
+class Summary:
+    row: AnyRow  # of `traps`
+    state: State | None
+    zone: ZoneInfo
+    today: date
+    totals: dict[str, int] = field(default_factory=dict)
+    roles: dict[str, str] = field(default_factory=dict)
+    this_week: dict[str, int] = field(default_factory=dict)  # today and the six days before
+    week_before: dict[str, int] = field(default_factory=dict)
+    days_observed: tuple[int, int] = (0, 0)  # in those two weeks
+    raised: list[RuleState] = field(default_factory=list)
+    service: list[str] = field(default_factory=list)
+    missing: int = 0  # messages of its present ledger
+    lost: int = 0  # messages of earlier ledgers, which it cannot send again
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return str(self.row.name)
+
+    @property
+    def status(self) -> Status:
+        return self.findings[0].status if self.findings else "fine"
+
+    @property
+    def labels(self) -> set[str]:
+        """What the trap can name, or has caught."""
+        known = self.state.roles if self.state else {}
+        return {label for label, role in known.items() if role != DEBRIS} | self.totals.keys()
+
+    @property
+    def pests_this_week(self) -> int | None:
+        """None if the trap saw nothing, which is not the same as none."""
+        if not self.days_observed[0] and not self.this_week:
+            return None
+        return sum(count for label, count in self.this_week.items() if self.roles[label] == "pest")
+
+
+def window_of(rule: RuleState) -> timedelta | None:
+    with suppress(ValueError):
+        return parse_window(rule.window)
+    return None
+
+
+def subject_of(rule: RuleState) -> str:
+    return rule.label or f"{rule.role} insects"
+
+
+def summarise_one(db: Connection, name: str, now: datetime) -> Summary:
+    (summary,) = summarise(db, now, trap_rows.c.name == traps.find(db, name).name)
+    return summary
+
+
+def summarise(db: Connection, now: datetime, chosen: ColumnElement[bool] | None = None) -> list[Summary]:
+    chosen = true() if chosen is None else chosen
+    found = {}
+    for row in db.execute(select(trap_rows).where(chosen)):
+        zone = ZoneInfo(row.timezone)
+        found[row.name] = Summary(row, traps.state_of(row), zone, now.astimezone(zone).date())
+    # By name, so that a trap that is first heard between two queries is in none of them.
+    if summaries := list(found.values()):
+        _add_weeks(db, found)
+        _add_totals(db, found)
+        _add_alerts(db, found)
+        _add_gaps(db, found)
+    for summary in summaries:
+        summary.findings = sorted(_findings(summary, now), key=lambda one: STATUSES.index(one.status))
+    return sorted(summaries, key=_urgency)
+
+
+def _add_totals(db: Connection, found: dict[str, Summary]) -> None:
+    for trap, label, role, caught in db.execute(select(totals).where(totals.c.trap.in_(found))).all():
+        found[trap].roles[label] = role
+        if caught:
+            found[trap].totals[label] = caught
+    for summary in found.values():
+        summary.roles |= summary.state.roles if summary.state else {}
+
+
+def _add_weeks(db: Connection, found: dict[str, Summary]) -> None:
+    names_by_today = defaultdict(list)
+    for name, summary in found.items():
+        names_by_today[summary.today].append(name)
+    for today, names in names_by_today.items():
+        first, middle = today - 13 * DAY, today - 6 * DAY
+        counts, effort = daily_counts.c, daily_effort.c
+        recent = func.sum(case((counts.day >= middle, counts.caught), else_=0))
+        caught = select(counts.trap, counts.label, recent, func.sum(counts.caught))
+        caught = caught.where(counts.trap.in_(names), counts.day.between(first, today + DAY))
+        for trap, label, this_week, both in db.execute(caught.group_by(counts.trap, counts.label)).all():
+            if this_week:
+                found[trap].this_week[label] = int(this_week)
+            found[trap].week_before[label] = int(both - this_week)
+        recent_days = func.count(distinct(case((effort.day >= middle, effort.day))))
+        seen = select(effort.trap, recent_days, func.count(distinct(effort.day)))
+        seen = seen.where(effort.trap.in_(names), effort.day.between(first, today))
+        for trap, this_week, both in db.execute(seen.group_by(effort.trap)).all():
+            found[trap].days_observed = this_week, both - this_week
+
+
+def _add_alerts(db: Connection, found: dict[str, Summary]) -> None:
+    """The trap's state, and on top of it the alerts that the state does not know of yet."""
+    later = defaultdict(list)
+    after_state = and_(
+        alerts.c.trap == trap_rows.c.name,
+        alerts.c.epoch == trap_rows.c.epoch,
+        alerts.c.seq > trap_rows.c.state_seq,
+    )
+    query = select(alerts).join(trap_rows, after_state).where(trap_rows.c.name.in_(found))
+    for alert in db.execute(query.order_by(alerts.c.seq)).mappings():
+        later[alert["trap"]].append(alert)
+    for name, summary in found.items():
+        state = summary.state
+        rules = {rule.rule: rule for rule in state.rules} if state else {}
+        service = dict.fromkeys(state.health.service if state else (), True)
+        for alert in later[name]:
+            raised = alert["state"] == "raised"
+            if alert["type"] == "service":
+                service[alert["rule"]] = raised
+            else:
+                rules[alert["rule"]] = RuleState.model_validate(
+                    {**alert, "role": alert["role"] or "other", "raised": raised}
+                )
+        summary.raised = [rule for rule in rules.values() if rule.raised and rule.type != "service"]
+        summary.service = [rule for rule, raised in service.items() if raised]
+
+
+def _add_gaps(db: Connection, found: dict[str, Summary]) -> None:
+    for epoch in db.execute(select(epochs).where(epochs.c.ask_at.is_not(None))):
+        if summary := found.get(epoch.trap):
+            if epoch.name == summary.row.epoch:
+                summary.missing += size_of(epoch.missing)
+            else:
+                summary.lost += size_of(epoch.missing)
+
+
+def _findings(summary: Summary, now: datetime) -> Iterator[Finding]:
+    for rule in summary.raised:
+        counted = f"{subject_of(rule)}: {rule.count} in {rule.window}, threshold {rule.threshold}"
+        yield Finding("over threshold", counted if rule.type == "count" else rule.rule)
+    over = {rule.label for rule in summary.raised}
+    for label, count in summary.this_week.items():
+        if summary.roles[label] == "pest" and label not in over and _is_rising(summary, label):
+            yield Finding("rising", f"{label}: {count} in 7 days, up from {summary.week_before[label]}")
+
+    health = summary.state.health if summary.state else None
+    offline = summary.row.online is False or now - summary.row.last_heard > _SILENCE
+    if offline:
+        yield Finding("offline", f"Last heard {ago(summary.row.last_heard, now)}")
+    if health and health.blind:
+        yield Finding("blind", f"Cannot see: {health.blind}")
+    elif "blind" in summary.service:
+        yield Finding("blind", "Cannot see")
+    elif health and not offline and health.last_seen and now - health.last_seen > _UNSEEN:
+        yield Finding("blind", f"Its last usable photo is from {ago(health.last_seen, now)}")
+    if summary.missing:
+        yield Finding("blind", f"Counts may be low: waiting for {plural(summary.missing, 'message')}")
+    for rule_name in summary.service:
+        if rule_name != "blind":
+            yield Finding("service due", _SERVICE.get(rule_name, rule_name))
+    for refusal in health.delivery if health else ():
+        yield Finding("service due", f"The broker refuses {refusal}")
+
+
+def _is_rising(summary: Summary, label: str) -> bool:
+    """Against the week before, scaled to as many observed days. A week that was not observed is no zero."""
+    days, days_before = summary.days_observed
+    before = summary.week_before[label]
+    if not days_before and not any(summary.week_before.values()):
+        return False
+    expected = before * days / days_before if days and days_before else before
+    return summary.this_week[label] >= max(_RISE_FACTOR * expected, before + _RISE_AT_LEAST)
+
+
+def _urgency(summary: Summary) -> tuple[int, float, int, str]:
+    excess = max((rule.count / max(rule.threshold, 1) for rule in summary.raised), default=0)
+    return STATUSES.index(summary.status), -excess, -(summary.pests_this_week or 0), summary.name
+
+
+def pests_by_day(db: Connection, summaries: Sequence[Summary], days: int) -> dict[str, list[int | None]]:
+    """Each trap's latest days, oldest first. None is a day that was not observed."""
+    if not summaries:
+        return {}
+    roles = {summary.name: summary.roles for summary in summaries}
+    first = min(summary.today for summary in summaries) - days * DAY
+    counts, effort = daily_counts.c, daily_effort.c
+    seen = select(effort.trap, effort.day).where(effort.trap.in_(roles), effort.day > first)
+    pests = Counter(dict.fromkeys(db.execute(seen).all(), 0))
+    query = select(counts.trap, counts.day, counts.label, counts.caught)
+    query = query.where(counts.trap.in_(roles), counts.day > first, counts.caught > 0)
+    for trap, day, label, caught in db.execute(query).all():
+        pests[trap, day] += caught if roles[trap].get(label) == "pest" else 0
+    return {
+        summary.name: [
+            pests.get((summary.name, summary.today - back * DAY)) for back in reversed(range(days))
+        ]
+        for summary in summaries
+    }
