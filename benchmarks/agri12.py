@@ -1,16 +1,15 @@
 """Pest or not on agri12, with the fusion paper's split and captions."""
 
-import csv
-from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import torch
 
-from shared import RUNS, data_folder, print_table
+from shared import RUNS, data_folder, print_table, write_examples
 from tomato8 import CACHE
 from trapwatch_train.data.examples import Labelled, read_examples, read_pictures
 from trapwatch_train.evaluation.outcome import Outcome
-from trapwatch_train.fusion.training import FusionSettings, branch_scores, train_fusion
+from trapwatch_train.fusion.training import RECIPES, FusionSettings, branch_scores, train_fusion
 from trapwatch_train.mmfgt.settings import DINOV2, MmfgtSettings
 from trapwatch_train.mmfgt.supervised import prepare
 from trapwatch_train.mmfgt.training import train_mmfgt
@@ -18,6 +17,7 @@ from trapwatch_train.naming.loading import load_run
 from trapwatch_train.naming.model import NamingModel
 
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+RECIPE_RUN = RUNS / "papers" / "agri12-recipe"
 PER_CLASS = 120  # training photos for `best`: DINOv2 on all of them takes three times as long
 
 
@@ -35,10 +35,14 @@ def report(model: NamingModel, test: Labelled, scores: dict[str, np.ndarray]) ->
     print_table(["Model", "Pest or not", "AUC", "12 groups"], rows)
 
 
-def fusion() -> None:
-    run = RUNS / "papers" / "agri12-fusion"
+def fusion_recipe() -> None:
+    """The paper's own settings. They take hours on a CPU."""
+    fusion(RECIPE_RUN, **RECIPES["paper"])
+
+
+def fusion(run: Path = RUNS / "papers" / "agri12-fusion", **changes: object) -> None:
     if not (run / "result.json").exists():
-        train_fusion(FusionSettings(data=[data_folder() / "agri12"], text_model=TEXT_MODEL), run)
+        train_fusion(FusionSettings(data=[data_folder() / "agri12"], text_model=TEXT_MODEL, **changes), run)
     model, test = load_run(run)[0], test_photos()
     scores = {name: branch_scores(model, name, test) for name in ("image", "text")}
     both = [torch.tensor(own) for own in scores.values()]
@@ -51,15 +55,13 @@ def fusion() -> None:
 
 def best() -> None:
     source, table = data_folder() / "agri12", RUNS / "papers" / "agri12-part.csv"
-    examples, taken = read_examples([source]), Counter()
-    table.parent.mkdir(parents=True, exist_ok=True)
-    with table.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(["path", "label", "text"])
-        for one in (examples[index] for index in np.random.default_rng(0).permutation(len(examples))):
-            taken[one.label] += one.split == "train"
-            if one.split == "train" and taken[one.label] <= PER_CLASS:
-                writer.writerow([one.path, one.label, one.text])
+    examples = read_examples([source])
+    shuffled = [examples[index] for index in np.random.default_rng(0).permutation(len(examples))]
+    by_class = (
+        [x for x in shuffled if (x.label, x.split) == (label, "train")]
+        for label in sorted({x.label for x in examples})
+    )
+    write_examples([one for own in by_class for one in own[:PER_CLASS]], table)
     fields = {"backbones": [DINOV2], "views": 1, "text_model": TEXT_MODEL, "hold_back": 0, "cache": CACHE}
     settings = MmfgtSettings(data=[table], classes=source / "classes.csv", **fields)
     model, test = train_mmfgt(settings, RUNS / "papers" / "agri12-mmfgt"), test_photos()

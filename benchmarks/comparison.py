@@ -12,7 +12,15 @@ from trapwatch_train.mmfgt.settings import VIT, MmfgtSettings
 from trapwatch_train.mmfgt.training import train_mmfgt, with_true_descriptions
 
 FOLDER = RUNS / "papers" / "comparison"
-BUDGET = {"side": 128, "trainable_blocks": 1, "steps": 120, "batch_size": 16, "views": 1, "hold_back": 0}
+BUDGET = {
+    "class_tokens": 1,
+    "side": 128,
+    "trainable_blocks": 1,
+    "steps": 120,
+    "batch_size": 16,
+    "views": 1,
+    "hold_back": 0,
+}
 SWIN = "swin_tiny_patch4_window7_224.ms_in1k"
 _SELF_SUPERVISED = {"self_supervised_steps": 30}
 _FGT = {"backbones": [VIT], "parts": "only", **_SELF_SUPERVISED}
@@ -74,7 +82,7 @@ def leaking() -> list[list[str]]:
     return rows
 
 
-def compare() -> None:
+def comparison() -> None:
     def rows():
         for name in ROWS:
             done = FOLDER / name / "row.json"  # a finished run would resume at once, and its time be lost

@@ -3,22 +3,10 @@
 Runs are kept under runs/papers, so an experiment resumes after a kill.
 """
 
-import sys
-
-import agri12
-import comparison
-import tomato8
-
-EXPERIMENTS = {
-    "choices": tomato8.choices,
-    "targets": tomato8.targets,
-    "comparison": comparison.compare,
-    "fusion": agri12.fusion,
-    "best": agri12.best,
-}
+from agri12 import best, fusion, fusion_recipe
+from comparison import comparison
+from shared import run_experiments
+from tomato8 import choices, targets
 
 if __name__ == "__main__":
-    if not set(sys.argv[1:]) <= EXPERIMENTS.keys():
-        raise SystemExit(f"the experiments are {', '.join(EXPERIMENTS)}")
-    for name in sys.argv[1:] or EXPERIMENTS:
-        EXPERIMENTS[name]()
+    run_experiments(choices, targets, comparison, fusion, fusion_recipe, best)

@@ -1,11 +1,13 @@
 """What the benchmarks have in common."""
 
+import csv
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -34,3 +36,22 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     print(f"\n| {' | '.join(header)} |\n|{' --- |' * len(header)}", flush=True)
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def write_examples(examples: Iterable[Any], table: Path) -> Path:
+    """Some of a data set's photos, as a CSV to train on."""
+    table.parent.mkdir(parents=True, exist_ok=True)
+    with table.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(
+            [("path", "label", "text"), *((x.path, x.label, x.text) for x in examples)]
+        )
+    return table
+
+
+def run_experiments(*experiments: Callable[[], None]) -> None:
+    """Those that the command line names, or else all."""
+    by_name = {one.__name__.replace("_", "-"): one for one in experiments}
+    if not set(sys.argv[1:]) <= by_name.keys():
+        raise SystemExit(f"the experiments are {', '.join(by_name)}")
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()

@@ -29,7 +29,9 @@ EXTRA_THAT_INSTALLS = {
     "amqtt": "demo",
     "cv2": "video",
     "tokenizers": "text",
-    **dict.fromkeys(("alembic", "fastapi", "sqlalchemy", "uvicorn"), "hub"),
+    **dict.fromkeys(
+        ("alembic", "fastapi", "fastapi_offline", "jinja2", "starlette", "sqlalchemy", "uvicorn"), "hub"
+    ),
     "pg8000": "postgres",
     **dict.fromkeys(
         (
@@ -68,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name in another script must not stop a batch
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
-    for package in ("trapwatch", "trapwatch_edge", "trapwatch_export", "trapwatch_train"):
+    for package in ("trapwatch", "trapwatch_hub", "trapwatch_edge", "trapwatch_export", "trapwatch_train"):
         logging.getLogger(package).setLevel(logging.INFO)
     try:
         return int(args.command.run(args))
@@ -84,6 +86,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         report(f"this needs the '{extra}' extra: run pip install '.[{extra}]' in the trapwatch folder")
     except TrapwatchError as error:
         report(error)
+    except MemoryError:
+        report("out of memory")
     except OSError as error:
         report(f"{error.filename}: {error.strerror}" if error.filename else error)
     return 1

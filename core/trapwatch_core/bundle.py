@@ -17,6 +17,8 @@ STARTER = Path(__file__).with_name("starter.trapmodel")
 MAX_BYTES = 4 * 2**30  # unpacked
 UNKNOWN = "unknown"
 _MANIFEST = "manifest.json"
+_MAX_MANIFEST_BYTES = 2**20
+_EXTERNAL_DATA = b"location"  # the key by which an ONNX tensor names a file to read its values from
 
 Role = Literal["pest", "beneficial", "other", "debris"]
 Precision = Literal["float32", "float16", "int8"]
@@ -49,6 +51,7 @@ class ClassifierPart(Part):
     side: int = Field(gt=0, le=2048)
     full_detail: bool
     min_confidence: float = Field(ge=0, lt=1)
+    min_familiarity: float | None = None  # if set, the graph gives a familiarity after the scores
     tokenizer: str | None = None  # only a model that also reads text has one
 
     def file_names(self) -> list[str]:
@@ -83,7 +86,8 @@ class Bundle:
             with zipfile.ZipFile(path) as archive:
                 if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
                     raise TrapwatchError(f"{path}: unpacks to more than {MAX_BYTES // 2**30} GiB")
-                manifest = _read_manifest(archive.read(_MANIFEST), path)
+                with archive.open(_MANIFEST) as entry:
+                    manifest = _read_manifest(entry.read(_MAX_MANIFEST_BYTES), path)
                 names = manifest.finder.file_names() + manifest.classifier.file_names()
                 files = {name: archive.read(name) for name in names}
         except ValidationError as error:
@@ -95,6 +99,10 @@ class Bundle:
         for name, content in files.items():
             if manifest.checksums.get(name) != _checksum(content):
                 raise TrapwatchError(f"{path}: damaged bundle: {name} does not match its checksum")
+        for part in (manifest.finder, manifest.finder.verifier, manifest.classifier):
+            for name in part.graphs.values():
+                if _EXTERNAL_DATA in files[name]:
+                    raise TrapwatchError(f"{path}: {name} refers to a file outside the bundle")
         return cls(manifest, files)
 
     def save(self, path: Path) -> None:

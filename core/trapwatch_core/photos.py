@@ -12,10 +12,11 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from trapwatch_core.arrays import Pixels
 from trapwatch_core.errors import PhotoError
 
-# HEIC is listed so that such photos are reported as unreadable instead of passed over.
 PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif"}
 ANNOTATED_SUFFIX = ".annotated.jpg"  # our own pictures, which are not more cards to count
 MAX_PIXELS = 250_000_000
+MAX_FILE_BYTES = 512 * 2**20
+_HEIC_MARKS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1")
 _JPEG_SHRINKS = (1, 2, 4, 8)  # what libjpeg can decode directly, for less than the full picture costs
 
 # Pillow's own limit is below the 200 MP of a phone, and only warns at first.
@@ -37,6 +38,8 @@ class Photo:
     @classmethod
     def open(cls, path: Path | str) -> "Photo":
         try:
+            if Path(path).stat().st_size > MAX_FILE_BYTES:
+                raise PhotoError(f"{path}: is over {MAX_FILE_BYTES // 2**20} MiB, too large for a photo")
             data = Path(path).read_bytes()
         except IsADirectoryError as error:
             raise PhotoError(f"{path}: no photos in this folder") from error
@@ -54,6 +57,8 @@ class Photo:
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> "Photo":
+        if data[4:12] in _HEIC_MARKS:
+            _enable_heic(name)
         try:
             image = Image.open(io.BytesIO(data))
             if image.width * image.height > MAX_PIXELS:
@@ -69,8 +74,8 @@ class Photo:
             # Read after decoding: Pillow turns a TIFF upright as it loads, and then drops the tag.
             photo.exif = image.getexif()
         except UnidentifiedImageError as error:
-            raise PhotoError(f"{name}: not a JPEG, PNG, TIFF, WebP or BMP image") from error
-        except (OSError, SyntaxError, ValueError) as error:
+            raise PhotoError(f"{name}: not a JPEG, PNG, TIFF, WebP, BMP or HEIC image") from error
+        except (OSError, SyntaxError, ValueError, EOFError) as error:
             raise PhotoError(f"{name}: truncated or damaged image ({error})") from error
         photo._sizes[1] = _upright(rgb, photo.orientation)
         photo.height, photo.width = photo._sizes[1].shape[:2]
@@ -122,6 +127,16 @@ class Photo:
             return np.asarray(Image.open(io.BytesIO(data)).convert("RGB").reduce(shrink))
         except OSError as error:
             raise PhotoError(f"{self.name}: truncated or damaged image ({error})") from error
+
+
+def _enable_heic(name: str) -> None:
+    try:
+        from pi_heif import register_heif_opener
+    except ImportError as error:
+        raise PhotoError(
+            f"{name}: HEIC needs the 'heic' extra: run pip install '.[heic]' in the trapwatch folder"
+        ) from error
+    register_heif_opener()
 
 
 def _to_rgb(image: Image.Image) -> Pixels:

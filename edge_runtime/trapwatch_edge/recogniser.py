@@ -138,17 +138,21 @@ class Recogniser:
 
     def _scores(self, crops: Sequence[Pixels | None], texts: Sequence[str] = ()) -> Iterator[list[float]]:
         step = _batch_size(self._classifier)
+        width = len(self._classifier.roles) + (self._classifier.min_familiarity is not None)
         for start in range(0, len(crops), step):
             scores = self._classify(self._input(crops[start : start + step], texts[start : start + step]))
-            if scores.shape[1:] != (len(self._classifier.roles),) or not np.isfinite(scores).all():
+            if scores.shape[1:] != (width,) or not np.isfinite(scores).all():
                 raise TrapwatchError("damaged bundle: the classifier does not give one score for each label")
             yield from scores.tolist()
 
     def _decide(self, row: list[float], insect_score: float) -> Naming:
         """Doubtful debris would be a lost count, and a doubtful pest a needless spray. Bycatch is neither."""
-        scores = dict(zip(self._classifier.roles, row, strict=True))
+        scores = dict(zip(self._classifier.roles, row, strict=False))
         best = max(scores, key=scores.__getitem__)
-        if self.roles[best] == "debris":
+        least = self._classifier.min_familiarity
+        if least is not None and row[-1] < least:
+            is_sure = False
+        elif self.roles[best] == "debris":
             is_sure = scores[best] >= _SURE_DEBRIS
         else:  # to be a species, it must be an insect at all
             is_sure = (

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from trapwatch_core.bundle import Bundle, Manifest, Part
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_export.parts import export_classifier, export_finder
+from trapwatch_export.classifier_part import export_classifier
+from trapwatch_export.finder_part import export_finder
 from trapwatch_train import runs
 from trapwatch_train.naming.loading import NAMING_KINDS
 

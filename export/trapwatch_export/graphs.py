@@ -20,15 +20,22 @@ from trapwatch_core.arrays import Array
 
 OPSET = 18  # torch's lowest; TensorRT 10 reads up to 20
 IR_VERSION = 9  # what the oldest ONNX Runtime that we install can load
+FREE = torch.export.Dim.DYNAMIC
+EMBEDDING = "embedding"  # where a classifier's head begins
 
 
-def to_onnx(network: nn.Module, example: dict[str, Array], free_axes: dict[str, dict[int, Any]]) -> bytes:
+def to_onnx(
+    network: nn.Module,
+    example: dict[str, Array],
+    free_axes: dict[str, dict[int, Any]],
+    output: str = "output",
+) -> bytes:
     with _quiet():
         program = torch.onnx.export(
             network.cpu().eval(),
             tuple(torch.tensor(array) for array in example.values()),
             input_names=list(example),
-            output_names=["output"],
+            output_names=[output],
             dynamic_shapes=tuple(free_axes[name] for name in example),
             opset_version=OPSET,
             verbose=False,
@@ -43,6 +50,24 @@ def to_onnx(network: nn.Module, example: dict[str, Array], free_axes: dict[str, 
     return _serialise(model)
 
 
+def with_head(body: bytes, head: bytes) -> bytes:
+    """One graph of two. The body's output and the head's input are both named EMBEDDING."""
+    first = onnx.load_from_string(body)
+    second = onnx.compose.add_prefix(
+        onnx.load_from_string(head), "head/", rename_inputs=False, rename_outputs=False
+    )
+    first.graph.value_info.append(first.graph.output.pop())
+    for field in ("node", "initializer", "output"):
+        getattr(first.graph, field).extend(getattr(second.graph, field))
+    return _serialise(first)
+
+
+def without_head(graph: bytes) -> bytes:
+    return _serialise(
+        onnx.utils.Extractor(onnx.load_from_string(graph)).extract_model(["pixels"], [EMBEDDING])
+    )
+
+
 def to_float16(graph: bytes) -> bytes:
     """Inputs and outputs keep their types."""
     with _quiet():
@@ -52,7 +77,11 @@ def to_float16(graph: bytes) -> bytes:
 
 
 def to_int8(graph: bytes, samples: Iterable[dict[str, Array]]) -> bytes:
-    """Quantise a network of `trapwatch_train.layers`, with ranges measured on `samples`."""
+    """Quantise a convolutional network, with ranges measured on `samples`.
+
+    Where activations can be negative, as in timm's networks, zero points are not 0, which TensorRT refuses.
+    It runs the float16 graph, and ONNX Runtime runs the symmetric form no faster than float32.
+    """
 
     class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
         remaining = iter(samples)
@@ -62,7 +91,9 @@ def to_int8(graph: bytes, samples: Iterable[dict[str, Array]]) -> bytes:
 
     nodes = onnx.load_from_string(graph).graph.node
     pixels = next(node.input[0] for node in nodes if node.op_type == "Conv")
-    last_relu = max(index for index, node in enumerate(nodes) if node.op_type == "Relu")
+    is_normalised = any(node.op_type == "Mul" and pixels in node.output for node in nodes)
+    overrides = {} if is_normalised else {pixels: [{"rmin": np.float32(0), "rmax": np.float32(255)}]}
+    last_relu = max(index for index, node in enumerate(nodes) if node.op_type in ("Relu", "Conv"))
     with tempfile.TemporaryDirectory() as folder, _quiet():
         source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         source.write_bytes(graph)
@@ -78,7 +109,7 @@ def to_int8(graph: bytes, samples: Iterable[dict[str, Array]]) -> bytes:
             extra_options={
                 "QuantizeBias": False,  # TensorRT refuses integer biases
                 "CalibMovingAverage": True,  # the mean of each sample's extremes, so one glint does not count
-                "TensorQuantOverrides": {pixels: [{"rmin": np.float32(0), "rmax": np.float32(255)}]},
+                "TensorQuantOverrides": overrides,
             },
         )
         return _serialise(onnx.load(result))

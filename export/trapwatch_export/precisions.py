@@ -1,6 +1,8 @@
 """Checks every graph against its torch model, and keeps the precisions that hold accuracy."""
 
 import logging
+import time
+import timeit
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -14,6 +16,8 @@ from trapwatch_edge.backends.onnx_runtime import OnnxRuntimeBackend
 from trapwatch_export.graphs import to_float16, to_int8
 
 log = logging.getLogger(__name__)
+
+Files = dict[str, bytes]
 
 MAX_LOSS = 0.01  # one point of accuracy
 MIN_AGREEMENT = 0.95  # of a reduced precision's answers with the torch model's
@@ -30,8 +34,17 @@ class Trial:
 
 @dataclass(frozen=True)
 class Checked:
+    name: str
     graphs: dict[Precision, bytes]
     measured: dict[str, float]
+
+    @property
+    def names(self) -> dict[Precision, str]:
+        return {precision: f"{self.name}.{precision}.onnx" for precision in self.graphs}
+
+    @property
+    def files(self) -> Files:
+        return {file: self.graphs[precision] for precision, file in self.names.items()}
 
 
 def check_precisions(
@@ -42,12 +55,18 @@ def check_precisions(
     calibration: Iterable[dict[str, Array]] | None,
     metric: str | None,
     max_loss: float = MAX_LOSS,
+    finish: Callable[[bytes], bytes] = bytes,
 ) -> Checked:
-    """`metric` names the accuracy in the manifest; None means that it was not measured on held-back data."""
+    """`metric` names the accuracy in the manifest; None means that it was not measured on held-back data.
+
+    `finish` adds what stays in float32 to each precision of the graph.
+    """
     backend = OnnxRuntimeBackend()
-    exported = backend.load(graph, {})
+    exported = backend.load(finish(graph), {})
+    samples: list[dict[str, Array]] = []  # the first batch, to time
 
     def compared(inputs: dict[str, Array]) -> Array:
+        samples[:] = samples or [inputs]
         output = exported(inputs)
         difference = np.abs(output - source(inputs)).max()
         if not difference <= MAX_FLOAT_DIFFERENCE:
@@ -55,14 +74,21 @@ def check_precisions(
         return output
 
     trials: dict[Precision, Trial] = {"float32": try_out(compared)}
-    graphs: dict[Precision, bytes] = {"float32": graph, "float16": to_float16(graph)}
+    graphs: dict[Precision, bytes] = {"float32": finish(graph), "float16": finish(to_float16(graph))}
     if calibration is not None:
-        graphs["int8"] = to_int8(graph, calibration)
+        graphs["int8"] = finish(to_int8(graph, calibration))
     for precision in list(graphs):
         trial = trials.get(precision) or try_out(backend.load(graphs[precision], {}))
         holds = trial.accuracy >= trials["float32"].accuracy - max_loss and trial.agreement >= MIN_AGREEMENT
         accuracy = f"{metric} {trial.accuracy:.3f}, " if metric else ""
         verdict = "kept" if holds or precision == "float32" else "left out"
+        # A CPU runs INT8 whenever the bundle has it, so it must also be the faster.
+        if (
+            precision == "int8"
+            and samples
+            and _seconds(graphs["int8"], *samples) > 1.1 * _seconds(graphs["float32"], *samples)
+        ):
+            verdict = "slower than float32, so left out"
         log.info(
             "%s %s: %sagrees with torch on %.1f%%: %s",
             name,
@@ -78,5 +104,11 @@ def check_precisions(
     if not metric:
         log.info("%s: nothing was held back, so its accuracy is not known", name)
     return Checked(
-        graphs, {f"{metric}_{key}": round(trial.accuracy, 4) for key, trial in trials.items() if metric}
+        name, graphs, {f"{metric}_{key}": round(trial.accuracy, 4) for key, trial in trials.items() if metric}
     )
+
+
+def _seconds(graph: bytes, inputs: dict[str, Array]) -> float:
+    """In CPU time on one thread, which other programs do not disturb."""
+    run = OnnxRuntimeBackend(threads=1).load(graph, {})
+    return min(timeit.repeat(lambda: run(inputs), timer=time.thread_time, number=1, repeat=7))

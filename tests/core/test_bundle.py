@@ -65,3 +65,14 @@ def test_half_a_download_is_refused(tmp_path):
     (tmp_path / "m.trapmodel").write_bytes(STARTER.read_bytes()[:100_000])
     with pytest.raises(TrapwatchError, match="damaged, or not a bundle"):
         Bundle.open(tmp_path / "m.trapmodel")
+
+
+def test_a_graph_that_would_read_a_file_is_refused(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    starter = Bundle.open()
+    name = starter.manifest.classifier.graphs["float32"]
+    graph = onnx.load_from_string(starter.files[name])
+    onnx.external_data_helper.set_external_data(graph.graph.initializer[0], "secret.txt")
+    Bundle(starter.manifest, starter.files | {name: graph.SerializeToString()}).save(tmp_path / "m.trapmodel")
+    with pytest.raises(TrapwatchError, match="a file outside the bundle"):
+        Bundle.open(tmp_path / "m.trapmodel")

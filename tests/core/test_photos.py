@@ -1,4 +1,6 @@
 import io
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,3 +91,26 @@ def test_folders_give_their_photos_and_none_of_the_litter(tmp_path):
         path.parent.mkdir(exist_ok=True)
         path.touch()
     assert expand_folders([tmp_path]) == wanted
+
+
+HEIC = Path(__file__).with_name("turned.heic")  # stored 64 x 32 with a red left half, and turned a quarter
+
+
+def test_heic_comes_out_upright():
+    pytest.importorskip("pi_heif")
+    pixels = Photo.open(HEIC).pixels()
+    assert pixels.shape == (64, 32, 3)
+    assert pixels[8, 16].argmax() == 0 and pixels[56, 16].argmax() == 2
+
+
+def test_heic_without_its_extra_names_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pi_heif", None)
+    with pytest.raises(PhotoError, match=r"turned.heic: .*\[heic\]"):
+        Photo.open(HEIC)
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.jpg").open("wb") as file:
+        file.truncate(2**40)
+    with pytest.raises(PhotoError, match="over 512 MiB"):
+        Photo.open(tmp_path / "huge.jpg")

@@ -11,7 +11,7 @@ from trapwatch.main import main
 from trapwatch_core.bundle import Bundle
 from trapwatch_export.graphs import to_onnx
 from trapwatch_export.precisions import Trial, check_precisions
-from trapwatch_train.classifier.network import build_classifier
+from trapwatch_train.classifier.network import Student
 from trapwatch_train.finder.scoring import hits
 
 
@@ -59,7 +59,7 @@ def test_frames_teach_debris_too(tmp_path):
 
 @pytest.fixture(scope="module")
 def exported():
-    network = build_classifier("plain", 3, pretrained=False)
+    network = Student("plain", 3, pretrained=False).embedder
     inputs = {"pixels": np.random.default_rng(0).integers(0, 255, (2, 16, 16, 3), np.uint8)}
     return (
         to_onnx(network, inputs, {"pixels": {}}),

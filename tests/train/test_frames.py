@@ -89,3 +89,46 @@ def test_test_frames_and_partly_boxed_frames_never_judge(tmp_path):
         ["train"] * 4,
         ["partial"] * 5,
     ]
+
+
+def test_yolo_boxes_on_a_turned_photo_are_refused_by_name(tmp_path):
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.new("RGB", (80, 40)).save(tmp_path / "turned.jpg", exif=exif)
+    (tmp_path / "turned.txt").write_text("0 0.5 0.5 0.2 0.2")
+    with pytest.raises(TrapwatchError, match=r"turned\.jpg: has an EXIF rotation"):
+        read_frames(tmp_path)
+
+
+def test_cvat_xml_with_a_turned_box_an_outline_and_an_empty_frame(tmp_path):
+    (tmp_path / "images").mkdir()
+    for name in ("a", "b"):
+        Image.new("RGB", (80, 40)).save(tmp_path / "images" / f"{name}.jpg")
+    (tmp_path / "annotations.xml").write_text("""<annotations><version>1.1</version>
+        <image id="0" name="a.jpg" width="80" height="40" subset="Train">
+          <box label="moth" xtl="10.0" ytl="18" xbr="30" ybr="22" rotation="90.00"/>
+          <polygon label="fly" points="50,5;60,9;52,15"/>
+        </image>
+        <image id="1" name="b.jpg" width="80" height="40" subset="Test"/></annotations>""")
+    first, second = read_frames(tmp_path)
+    np.testing.assert_allclose(first.boxes, [[18, 10, 22, 30], [50, 5, 60, 15]], atol=1e-4)
+    assert (first.labels, first.split, len(second.boxes), second.split) == (
+        ("moth", "fly"),
+        "train",
+        0,
+        "test",
+    )
+
+
+def test_a_roboflow_export_keeps_its_splits_and_drops_its_parent_category(tmp_path):
+    for split in ("train", "valid"):
+        coco = write_coco(tmp_path / split, count=2)
+        (tmp_path / split / "boxes.json").unlink()
+        coco["categories"].insert(0, {"id": 0, "name": "pests", "supercategory": "none"})
+        (tmp_path / split / "_annotations.coco.json").write_text(json.dumps(coco))
+    (tmp_path / "README.roboflow.txt").write_text("Exported")
+    frames = read_frames(tmp_path)
+    assert [(frame.path.parent.name, frame.split) for frame in frames] == 2 * [("train", "train")] + 2 * [
+        ("valid", "val")
+    ]
+    assert {label for frame in frames for label in frame.labels} == {"insect"}

@@ -57,9 +57,18 @@ def recolour_card(random: Random, pixels: Array) -> Pixels:
     return np.asarray(cv2.transform(pixels, np.c_[mix * (1 - lift[:, None]), 200 * lift * tint]), np.uint8)
 
 
+def _rim(crop: Array) -> Array:
+    return np.concatenate([crop[0], crop[-1], crop[:, 0], crop[:, -1]])
+
+
+def is_on_card(crop: Array) -> bool:
+    """Whether most of its edge has one colour."""
+    return bool((np.abs(_rim(crop) - card_colour(crop)).max(axis=1) < 35).mean() > 0.55)
+
+
 def card_colour(crop: Array) -> Floats:
     """The colour around the insect in a crop."""
-    rim = np.concatenate([crop[0], crop[-1], crop[:, 0], crop[:, -1]])
+    rim = _rim(crop)
     colour: Floats = np.sort(rim, axis=0)[len(rim) // 2].astype(np.float32)
     return colour
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from trapwatch_train import runs
-from trapwatch_train.classifier.training import ClassifierSettings, train_classifier
+from trapwatch_train.classifier.settings import ClassifierSettings
+from trapwatch_train.classifier.training import train_classifier
 from trapwatch_train.finder.rcnn import RcnnSettings, train_rcnn
 from trapwatch_train.finder.training import FinderSettings, train_finder
 from trapwatch_train.fusion import training as fusion

@@ -8,6 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
+def on_int8_grid(exact: Tensor) -> Tensor:
+    """A kernel rounded to the 7 bits of an INT8 graph. Gradients pass as if it were not."""
+    step = exact.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-12) / 64
+    return exact + ((exact / step).round() * step - exact).detach()
+
+
 def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False),
@@ -39,10 +45,8 @@ class Stem(nn.Module):
         rows = (
             pixels.float().reshape(pixels.shape[0], pixels.shape[1], -1, 3 * self.patch).permute(0, 3, 1, 2)
         )
-        # Trained on an INT8 graph's 7-bit grid. Rounded only later, a bright card drowns a pale insect.
-        exact = self.conv.weight
-        step = exact.abs().amax((1, 2, 3), keepdim=True) / 64
-        weight = exact + ((exact / step).round() * step - exact).detach()
+        # If these weights are rounded only after training, a bright card drowns a pale insect.
+        weight = on_int8_grid(self.conv.weight)
         if self.training:
             return functional.relu(
                 self.norm(functional.conv2d(rows / 64 - 2, weight, None, self.conv.stride))

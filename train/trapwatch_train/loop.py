@@ -4,10 +4,11 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from trapwatch_train.checkpoint import Checkpoint
 log = logging.getLogger(__name__)
 
 Batch = dict[str, Tensor]
+Drawn = TypeVar("Drawn")
 SECONDS_BETWEEN_CHECKPOINTS = 30.0
 _REPORTS = 20  # points on the learning curve
 
@@ -48,6 +50,11 @@ def device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
     return torch.device("cpu")
+
+
+def inference_batch() -> int:
+    """How many photos to give a large model at once: on a CPU, few enough to stay in its cache."""
+    return 4 if device().type == "cpu" else 64
 
 
 def is_leader() -> bool:
@@ -80,12 +87,7 @@ def fit(training: Training, run: Path) -> list[dict[str, float]]:
     losses, saved_at = [], time.monotonic()
 
     with _processes(objective) as (shared_objective, rank):
-        batches = DataLoader(
-            _Batches(training, rank),
-            batch_size=None,
-            sampler=range(done, training.steps),
-            num_workers=min(8, torch.get_num_threads()) if device().type == "cuda" else 0,
-        )
+        batches = drawn_batches(training.make_batch, (training.seed, rank), range(done, training.steps))
         bar = tqdm(
             batches, training.name, training.steps, initial=done, disable=not is_leader(), mininterval=2
         )
@@ -121,14 +123,24 @@ def fit(training: Training, run: Path) -> list[dict[str, float]]:
     return curve
 
 
-class _Batches(Dataset[Batch]):
-    """A batch depends on the seed, step and process alone, so a resumed run sees the same ones."""
+def drawn_batches(
+    draw: Callable[[np.random.Generator], Drawn], seed: tuple[int, ...], numbers: Sequence[int]
+) -> Iterable[Drawn]:
+    """A batch depends on the seed and its number alone, so a resumed run sees the same ones."""
+    workers = min(8, torch.get_num_threads()) if device().type == "cuda" else 0
+    return DataLoader(_Draws(draw, seed), None, sampler=numbers, num_workers=workers, collate_fn=_as_it_is)
 
-    def __init__(self, training: Training, rank: int) -> None:
-        self.make_batch, self.seed, self.rank = training.make_batch, training.seed, rank
 
-    def __getitem__(self, step: int) -> Batch:
-        return self.make_batch(np.random.default_rng((self.seed, step, self.rank)))
+class _Draws(Dataset[Any]):
+    def __init__(self, draw: Callable[[np.random.Generator], object], seed: tuple[int, ...]) -> None:
+        self.draw, self.seed = draw, seed
+
+    def __getitem__(self, number: int) -> object:
+        return self.draw(np.random.default_rng((*self.seed, number)))
+
+
+def _as_it_is(batch: Any) -> Any:
+    return batch
 
 
 @contextmanager

@@ -62,16 +62,22 @@ def finish(run: Path, model: nn.Module, result: Record) -> None:
         _write(run / _RESULT, result.model_dump(mode="json"))
 
 
+def has_ended(run: Path) -> bool:
+    return (run / _RESULT).is_file()
+
+
 def kind_of(run: Path) -> str:
     if not (run / _SETTINGS).is_file():
         raise TrapwatchError(f"{run}: not a training run: it has no {_SETTINGS}")
-    if not (run / _RESULT).is_file():
+    if not has_ended(run):
         raise TrapwatchError(f"{run}: training has not ended; give the same train command again to resume it")
     return str(_read(run / _SETTINGS).get("kind"))
 
 
-def credits_of(run: Path) -> list[str]:
-    return list(_read(run / _SETTINGS)["credits"])
+def fields_of(run: Path) -> dict[str, Any]:
+    """The settings of a finished run of any kind."""
+    kind_of(run)
+    return _read(run / _SETTINGS)
 
 
 def read_settings(run: Path, record: type[SomeRecord]) -> SomeRecord:

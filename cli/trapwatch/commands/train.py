@@ -1,14 +1,16 @@
 """`trapwatch train`: trains one model into a run folder."""
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
-from pathlib import Path
 
-from trapwatch.arguments import fraction, positive
-
-
-def _absolute(text: str) -> Path:
-    """Settings are saved with the run, and must hold from any folder."""
-    return Path(text).resolve()
+from trapwatch.arguments import (
+    absolute,
+    add_label_flags,
+    add_partly_boxed,
+    add_run_flags,
+    add_side,
+    add_student_flags,
+    positive,
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,42 +19,29 @@ def add_arguments(parser: ArgumentParser) -> None:
     def add_kind(name: str, summary: str) -> ArgumentParser:
         # A flag that is not given stays absent, so the default lives in the model's settings alone.
         kind = kinds.add_parser(name, help=summary, description=summary, argument_default=SUPPRESS)
-        kind.add_argument("data", nargs="+", type=_absolute, metavar="DATA")
-        kind.add_argument("--out", type=Path, required=True, metavar="RUN", help="give it again to resume")
-        kind.add_argument("--steps", type=positive, metavar="N", help="default: to suit the data")
-        kind.add_argument("--batch-size", type=positive, metavar="N")
-        kind.add_argument("--learning-rate", type=float, metavar="RATE")
-        kind.add_argument("--seed", type=int, metavar="N")
-        kind.add_argument(
-            "--credit", dest="credits", action="append", metavar="TEXT", help="whose data it is"
-        )
+        kind.add_argument("data", nargs="+", type=absolute, metavar="DATA")
+        add_run_flags(kind)
         return kind
-
-    def add_partly_boxed(kind: ArgumentParser) -> None:
-        summary = "more frames, in which only some kinds of insect have boxes"
-        kind.add_argument("--partly-boxed", action="append", type=_absolute, metavar="DATA", help=summary)
 
     finder = add_kind("finder", "learn to find insects, from frames with COCO or YOLO boxes")
     add_partly_boxed(finder)
     finder.add_argument(
-        "--paste", action="append", type=_absolute, metavar="CROPS", help="insects to paste in"
+        "--paste", action="append", type=absolute, metavar="CROPS", help="insects to paste in"
     )
     finder.add_argument("--verifier-steps", type=positive, metavar="N", help="default: half of --steps")
     start = finder.add_mutually_exclusive_group()
     start.add_argument(
-        "--base", type=_absolute, metavar="M", help="bundle or run to fine-tune (default: the starter)"
+        "--base", type=absolute, metavar="M", help="bundle or run to fine-tune (default: the starter)"
     )
     start.add_argument("--from-scratch", action="store_true")
 
     def add_naming_kind(name: str, summary: str) -> ArgumentParser:
         kind = add_kind(name, f"{summary}, from class folders, a CSV or frames with boxes")
-        kind.add_argument("--classes", type=_absolute, metavar="CSV", help="label,role[,description]")
-        kind.add_argument("--rename", action="append", metavar="OLD=NEW", help="give a label another name")
-        kind.add_argument("--hold-back", type=fraction, metavar="SHARE", help="to judge on (default: 0.15)")
-        kind.add_argument("--side", type=positive, metavar="PIXELS", help="of the network's input")
+        add_label_flags(kind)
         return kind
 
     def add_paper_flags(kind: ArgumentParser) -> None:
+        add_side(kind)
         kind.add_argument("--recipe", choices=["paper"], help="start from the paper's settings")
         kind.add_argument("--epochs", type=positive, metavar="N")
         kind.add_argument("--trainable-blocks", type=int, metavar="N", help="counted from the backbone's end")
@@ -60,11 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     add_kind("rcnn", "train Faster R-CNN on ResNet-18 to find insects, for the workstation")
 
-    classifier = add_naming_kind("classifier", "train the trap's small classifier")
-    add_partly_boxed(classifier)
-    classifier.add_argument("--backbone", metavar="NAME", help="a timm model, or 'plain' for the fastest")
-    summary = "bundle or run whose false finds teach debris (default: the starter)"
-    classifier.add_argument("--finder", type=_absolute, metavar="M", help=summary)
+    add_student_flags(add_naming_kind("classifier", "train the trap's small classifier"))
 
     mmfgt = add_naming_kind("mmfgt", "train the fine-grained image and text transformer")
     add_paper_flags(mmfgt)
@@ -74,13 +59,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--description-attention", action="store_true", help="image parts attend to descriptions"
     )
     mmfgt.add_argument(
-        "--unlabelled", action="append", type=_absolute, metavar="PHOTOS", help="to self-supervise on"
+        "--unlabelled", action="append", type=absolute, metavar="PHOTOS", help="to self-supervise on"
     )
     mmfgt.add_argument("--self-supervised-steps", type=int, metavar="N")
     mmfgt.add_argument("--self-supervised-rate", type=float, metavar="RATE")
     mmfgt.add_argument("--region-matching", action="store_true", help="add EsViT's loss to self-supervision")
     mmfgt.add_argument("--views", type=positive, metavar="N", help="cached views of each photo")
-    mmfgt.add_argument("--cache", type=_absolute, metavar="DIR", help="share frozen features between runs")
+    mmfgt.add_argument("--cache", type=absolute, metavar="DIR", help="share frozen features between runs")
 
     fusion = add_naming_kind("fusion", "train ResNet and a text model, and fuse their scores")
     add_paper_flags(fusion)

@@ -1,19 +1,23 @@
 """Takes from frames what their boxes leave out: debris, unnamed insects and bare card."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
 from trapwatch_core.arrays import Array, Boxes, Pixels
-from trapwatch_core.boxes import areas, intersection
+from trapwatch_core.boxes import areas, intersection, iou
 from trapwatch_core.crops import cut_crops
 from trapwatch_core.finding import find_insects
 from trapwatch_core.photos import Photo
 from trapwatch_train.augment import card_colour
+from trapwatch_train.data.examples import Example
 from trapwatch_train.data.frames import Frame
 from trapwatch_train.finder.model import Finder, as_callable
 
 _WEAKEST = 0.03
+_SAME_INSECT = 0.15  # IoU
 _RANDOM_BOXES = 60  # per frame
 
 
@@ -57,6 +61,25 @@ def mine(frames: list[Frame], finder: Finder, seed: int) -> Mined:
             mined.debris += cut(found.boxes[found.scores < 0.1 * sure_score])
             mined.unnamed += cut(found.boxes[found.scores >= 0.1 * sure_score])
     return mined
+
+
+def as_found(examples: list[Example], finder: Finder, keep_missed: bool) -> list[Example]:
+    """The same insects in the boxes that the trap would draw, which are tighter than many people's."""
+
+    @cache
+    def finds(path: Path) -> Boxes:
+        found = finder.find(Photo.open(path))
+        return found.boxes[found.scores >= finder.min_score]
+
+    kept = []
+    for example in examples:
+        overlaps = iou(np.array(example.box), finds(example.path)) if example.box else np.zeros(0)
+        # With a second find in a loose box, there is no telling which of them has the label.
+        if (overlaps >= _SAME_INSECT).sum() == 1:
+            kept.append(replace(example, box=tuple(finds(example.path)[overlaps.argmax()].tolist())))
+        elif keep_missed:
+            kept.append(example)
+    return kept
 
 
 def _clear_of(boxes: Boxes, others: Boxes) -> Array:

@@ -1,101 +1,161 @@
-"""Trains the trap's crop classifier."""
+"""Trains the trap's crop classifier, alone or from teachers."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import cast
 
 import numpy as np
 import torch
-from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn import functional
 
+from trapwatch_core.arrays import Pixels
+from trapwatch_core.crops import to_squares
+from trapwatch_core.errors import TrapwatchError
 from trapwatch_train import runs
-from trapwatch_train.classifier.mining import Mined, mine
-from trapwatch_train.classifier.network import PLAIN, build_classifier
-from trapwatch_train.classifier.views import Pool, Views
-from trapwatch_train.data.classes import Class
-from trapwatch_train.data.examples import Example, Labelled, label_key, read_pictures
+from trapwatch_train.augment import Random
+from trapwatch_train.classifier.calibration import calibrate, memories
+from trapwatch_train.classifier.lessons import check_teacher, take_lessons
+from trapwatch_train.classifier.loss import StudentLoss
+from trapwatch_train.classifier.mining import Mined, as_found, mine
+from trapwatch_train.classifier.network import WIDTH, Student, rounded_kernels
+from trapwatch_train.classifier.pools import class_pools, mined_pools, unlabelled_pool
+from trapwatch_train.classifier.settings import PLAIN, ClassifierSettings
+from trapwatch_train.classifier.views import Views
+from trapwatch_train.data.examples import Example, Labelled, read_pictures, unlabelled_photos
 from trapwatch_train.data.frames import Frame, read_frames
 from trapwatch_train.finder.model import load_finder
-from trapwatch_train.loop import Batch, Training, fit
+from trapwatch_train.loop import Batch, Training, device, fit
 from trapwatch_train.muon import muon_and_adam
-from trapwatch_train.naming.model import NamingModel, Probabilities
-from trapwatch_train.naming.run import NamingResult, NamingSettings, classes_of, finish_run, load_labelled
+from trapwatch_train.naming.loading import load_run
+from trapwatch_train.naming.model import NamingModel
+from trapwatch_train.naming.run import NamingResult, classes_of, finish_run, load_labelled
 
 log = logging.getLogger(__name__)
 
-_LARGEST_SIDE = 192
+LARGEST_SIDE = 192
+_MOST_UNLABELLED = 20_000  # they are held in memory
+_FEWEST_BYCATCH = 5  # unboxed insects, to make a class of them
 
 
-class ClassifierSettings(NamingSettings):
-    kind: Literal["classifier"] = "classifier"
-    partly_boxed: list[Path] = []
-    finder: Path | None = None  # a bundle or a run; None is the starter
-    backbone: str = "mobilenetv3_large_100.ra_in1k"
-    side: int | None = Field(default=None, ge=16, le=1024, multiple_of=2)
-    steps: int | None = Field(default=None, gt=0)
-    batch_size: int | None = Field(default=None, gt=1)
-    learning_rate: float | None = Field(default=None, gt=0)
-
-    @property
-    def full_detail(self) -> bool:
-        """The plain network is there for speed, so it spares the trap a second decode."""
-        return self.backbone != PLAIN
-
-
-class AllowedClassLoss(nn.Module):
-    """Cross-entropy on the summed probability of the classes that a crop may be."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, batch: Batch) -> Tensor:
-        log_odds = self.network(batch["pixels"]).float().log_softmax(1)
-        allowed = log_odds.masked_fill(~batch["allowed"], -torch.inf).logsumexp(1)
-        loss: Tensor = -(0.97 * allowed.mean() + 0.03 * log_odds.mean())  # smoothed, as some labels are wrong
-        return loss
-
-
-def train_classifier(settings: ClassifierSettings, run: Path) -> None:
+def train_classifier(settings: ClassifierSettings, run: Path) -> NamingModel:
+    teachers = [load_run(teacher) for teacher in settings.teachers]
+    if settings.unlabelled and not teachers:
+        raise TrapwatchError("unlabelled crops are of use only with a teacher: see `trapwatch distill`")
     sources = settings.data + settings.partly_boxed
     # Training sees every detail, and blurs it itself: sharpness must not tell one camera's classes apart.
-    training, held_back = load_labelled(sources, settings, settings.side or _LARGEST_SIDE)
-    if not settings.full_detail:
-        held_back = Labelled(
-            held_back.examples, read_pictures(held_back.examples, _LARGEST_SIDE, full_detail=False)
-        )
-    is_plain = settings.backbone == PLAIN
-    usual_side = np.quantile([max(picture.shape[:2]) for picture in training.pictures], 0.75)
-    side = settings.side or (48 if is_plain else int(np.clip(32 * round(usual_side / 32), 64, _LARGEST_SIDE)))
-    batch_size = settings.batch_size or (64 if is_plain else 32)
-    steps = settings.steps or (6000 if is_plain else int(np.clip(len(training.examples), 150, 3000)))
-    rate = settings.learning_rate or (0.01 if is_plain else 5e-4)
-    resolved = {"side": side, "steps": steps, "batch_size": batch_size, "learning_rate": rate}
-    settings = settings.model_copy(update=resolved)
+    training, held_back = load_labelled(sources, settings, settings.side or LARGEST_SIDE)
+    training, held_back = _unseen_held_back(training, held_back, [result for _, result in teachers])
+    settings = _resolve(settings, training)
+    side, batch_size = cast(int, settings.side), cast(int, settings.batch_size)
+    mined = Mined()
+    if frames := _frames_behind(training.examples, settings):
+        finder = load_finder(settings.finder)
+        mined = mine(frames, finder, settings.seed)
+        training += _read(as_found(training.examples, finder, keep_missed=False), full_detail=True)
+        held_back = _read(as_found(held_back.examples, finder, keep_missed=True), settings.full_detail)
+    elif not settings.full_detail:
+        held_back = _read(held_back.examples, full_detail=False)
+    extra = {"debris": bool(frames), "other": len(mined.bycatch) >= _FEWEST_BYCATCH}
+    classes = classes_of(training + held_back, sources, settings, [role for role in extra if extra[role]])
+    for teacher, _ in teachers:
+        check_teacher(teacher, classes)
+    unlabelled = unlabelled_photos(settings.unlabelled)[:_MOST_UNLABELLED]
+    torch.manual_seed(settings.seed)
+    student = Student(settings.backbone, len(classes), pretrained=True)
+    runs.start(run, settings, (training.examples, classes, unlabelled))
 
-    frames = _frames_behind(training.examples, settings)
-    classes = classes_of(training + held_back, sources, settings, with_debris=bool(frames))
-    runs.start(run, settings, (training.examples, classes))
-    mined = mine(frames, load_finder(settings.finder), settings.seed) if frames else Mined()
+    pools = class_pools(training, classes, mined)
+    views = Views(pools + mined_pools(mined, classes), mined.cards, side)
+    lessons: Batch = {}
+    if teachers:
+        crops = read_pictures([Example(path, "") for path in unlabelled], side)
+        shown = Views([*views.pools, unlabelled_pool(crops, views.pools)], mined.cards, side)
+        models, count = [model for model, _ in teachers], cast(int, settings.lessons)
+        lessons = take_lessons(models, shown, classes, count, settings.seed, run / "lessons")
+        del teachers, models
 
-    network = build_classifier(settings.backbone, len(classes), pretrained=True)
-    adam = [torch.optim.AdamW(network.parameters(), rate, weight_decay=0.05, fused=True)]
-    optimisers = muon_and_adam(network, rate, weight_decay=0.05) if is_plain else adam
-    views = Views(_pools(training, mined, classes), mined.cards, side, batch_size)
+    def make_batch(random: Random) -> Batch:
+        """Half are the teachers' views. The rest are new, so that the student cannot learn them by heart."""
+        taught = batch_size // 2 if lessons else 0
+        fresh = views.as_batch(views.draw(random, batch_size - taught))
+        rows = random.integers(len(lessons.get("pixels", [0])), size=taught)
+        batch = {key: column[rows] for key, column in lessons.items()}
+        return batch | {key: torch.cat([batch[key], new]) if lessons else new for key, new in fresh.items()}
 
-    model = NamingModel(Probabilities(network), classes, side, full_detail=settings.full_detail)
-    objective = AllowedClassLoss(network)
+    model = NamingModel(student, classes, side, full_detail=settings.full_detail)
+    objective = StudentLoss(student, lessons["features"].shape[1] if lessons else 0)
+    optimisers, steps = _optimisers(objective, settings), cast(int, settings.steps)
     job = Training(
-        objective, list(optimisers), views, steps, settings.seed, "classifier", lambda: model.score(held_back)
+        objective, optimisers, make_batch, steps, settings.seed, "classifier", lambda: model.score(held_back)
     )
-    finish_run(run, model, {"classifier": fit(job, run)}, training, held_back)
+    with rounded_kernels(student):
+        curves = {"classifier": fit(job, run)}
+
+    random, head = np.random.default_rng(settings.seed), student.head.cpu()
+    for memory, pool in zip(head.memory, pools, strict=True):
+        memory.copy_(_embed(student, memories(pool, views, len(memory), random), side))
+    judged = _embed(student, held_back.pictures, side)
+    model.min_familiarity = calibrate(head, judged, model.truth(held_back), classes)
+    finish_run(run, model, curves, training, held_back)
+    return model
 
 
-def rebuild_classifier(run: Path, result: NamingResult) -> nn.Module:
-    backbone = runs.read_settings(run, ClassifierSettings).backbone
-    return Probabilities(build_classifier(backbone, len(result.classes), pretrained=False))
+def side_for(pictures: Sequence[Pixels]) -> int:
+    usual = np.quantile([max(picture.shape[:2]) for picture in pictures], 0.75)
+    return int(np.clip(32 * round(usual / 32), 64, LARGEST_SIDE))
+
+
+def _resolve(settings: ClassifierSettings, training: Labelled) -> ClassifierSettings:
+    """Fill in what depends on the data and the hardware."""
+    is_plain, on_gpu = settings.backbone == PLAIN, device().type == "cuda"
+    side = settings.side or (48 if is_plain else side_for(training.pictures))
+    affordable = 4000 if on_gpu else 1000 * (LARGEST_SIDE / side) ** 2
+    defaults = {
+        "side": side,
+        "batch_size": 64 if is_plain else 32,
+        "steps": 6000 if is_plain else int(np.clip(3 * len(training), 200, min(affordable, 4000))),
+        "learning_rate": 0.01 if is_plain else 5e-4,
+        "lessons": int(np.clip(4 * len(training), 256, 1024)) * (16 if on_gpu else 1),
+    }
+    return settings.model_copy(update={key: getattr(settings, key) or defaults[key] for key in defaults})
+
+
+def _optimisers(objective: StudentLoss, settings: ClassifierSettings) -> list[torch.optim.Optimizer]:
+    rate = cast(float, settings.learning_rate)
+    if settings.backbone == PLAIN:
+        return muon_and_adam(objective, rate, weight_decay=0.05)
+    pretrained = set(objective.student.embedder.features.parameters())
+    groups = [
+        {
+            "params": [weight for weight in objective.parameters() if (weight in pretrained) == is_old],
+            "lr": lr,
+        }
+        for is_old, lr in ((True, rate), (False, 6 * rate))
+    ]
+    return [torch.optim.AdamW(groups, weight_decay=0.05, fused=True)]
+
+
+def _unseen_held_back(
+    training: Labelled, held_back: Labelled, teachers: list[NamingResult]
+) -> tuple[Labelled, Labelled]:
+    """A photo that a teacher has learnt cannot judge its student."""
+    learnt = {example.path for teacher in teachers for example in teacher.training}
+    is_learnt = np.array([example.path in learnt for example in held_back.examples], bool)
+    return training + held_back[np.flatnonzero(is_learnt)], held_back[np.flatnonzero(~is_learnt)]
+
+
+def _read(examples: list[Example], full_detail: bool) -> Labelled:
+    return Labelled(examples, read_pictures(examples, LARGEST_SIDE, full_detail))
+
+
+@torch.no_grad()
+def _embed(student: Student, crops: Sequence[Pixels], side: int) -> Tensor:
+    batches = (torch.tensor(to_squares(crops[at : at + 32], side)) for at in range(0, len(crops), 32))
+    embeddings = [student.embedder.eval()(batch.to(device())).cpu() for batch in batches]
+    return functional.normalize(torch.cat([torch.zeros(0, WIDTH), *embeddings]))
 
 
 def _frames_behind(examples: list[Example], settings: ClassifierSettings) -> list[Frame]:
@@ -103,25 +163,7 @@ def _frames_behind(examples: list[Example], settings: ClassifierSettings) -> lis
     return [
         replace(frame, partly_boxed=source in settings.partly_boxed)
         for source in settings.data + settings.partly_boxed
-        if source.is_dir() or source.suffix.lower() == ".json"
         for frame in read_frames(source)
         # Partly boxed frames are few, and what is mined from them is never among the held-back crops.
         if frame.path in paths or (source in settings.partly_boxed and frame.split != "test")
     ]
-
-
-def _pools(training: Labelled, mined: Mined, classes: list[Class]) -> list[Pool]:
-    """Rare classes are drawn more often than their share, but common bycatch stays the likeliest answer."""
-    is_bycatch = np.array([one.role in ("other", "debris") for one in classes])
-    pools = []
-    for index, one in enumerate(classes):
-        crops = [p for p, e in zip(training.pictures, training.examples, strict=True) if e.label == one.label]
-        crops += mined.debris if label_key(one.label) == "debris" else []
-        odds = len(crops) ** 0.33 * (0.7 if one.role == "debris" else 1)
-        pools.append(Pool(crops, np.arange(len(classes)) == index, odds, one.role))
-    for crops in (mined.unnamed, mined.unnamed_on_partly_boxed):
-        pools.append(Pool(crops, is_bycatch, 0.25 * len(crops) ** 0.33, role=None))
-    is_other = np.array([one.role == "other" for one in classes])
-    allowed = is_other if is_other.any() else is_bycatch
-    pools.append(Pool(mined.bycatch, allowed, 1.6 * len(mined.bycatch) ** 0.33, role=None))
-    return [pool for pool in pools if pool.crops]

@@ -4,6 +4,7 @@ Classes often come from different cameras. Card colour, box margin and sharpness
 answer away, so each of them is drawn anew for every view.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -29,51 +30,74 @@ class Pool:
     allowed: Array
     odds: float
     role: Role | None  # None: not known
+    texts: Sequence[str] = ()  # about the first crops
+
+
+@dataclass(frozen=True)
+class View:
+    pixels: Pixels
+    allowed: Array
+    text: str
 
 
 class Views:
-    def __init__(self, pools: list[Pool], cards: list[Pixels], side: int, batch_size: int) -> None:
-        self.pools, self.cards, self.side, self.batch_size = pools, cards, side, batch_size
+    def __init__(self, pools: list[Pool], cards: list[Pixels], side: int) -> None:
+        self.pools, self.cards, self.side = [pool for pool in pools if pool.crops], cards, side
         self.card_colours = np.reshape([augment.card_colour(card) for card in cards], (-1, 3))
 
-    def __call__(self, random: Random) -> Batch:
+    def draw(self, random: Random, count: int) -> list[View]:
         odds = np.array([pool.odds for pool in self.pools])
-        pools = [
-            self.pools[index] for index in random.choice(len(odds), self.batch_size, p=odds / odds.sum())
+        return [
+            self.view(random, self.pools[n]) for n in random.choice(len(odds), count, p=odds / odds.sum())
         ]
-        views = [self._view(random, pool) for pool in pools]
+
+    def as_batch(self, views: list[View]) -> Batch:
         return {
-            "pixels": torch.from_numpy(to_squares(views, self.side)),
-            "allowed": torch.from_numpy(np.stack([pool.allowed for pool in pools])),
+            "pixels": torch.from_numpy(to_squares([view.pixels for view in views], self.side)),
+            "allowed": torch.from_numpy(np.stack([view.allowed for view in views])),
         }
 
-    def _view(self, random: Random, pool: Pool) -> Pixels:
-        tried = random.integers(
-            len(pool.crops), size=4 if pool.role == "other" and random.random() < 0.5 else 1
-        )
-        crop = max(
-            (pool.crops[index] for index in tried), key=np.size
-        )  # most bycatch is tiny, and so blurred
+    def view(self, random: Random, pool: Pool) -> View:
+        # Most bycatch is tiny, and so blurred: favour the largest of a few.
+        tries = 4 if pool.role == "other" and random.random() < 0.5 else 1
+        index = max(random.integers(len(pool.crops), size=tries), key=lambda index: pool.crops[index].size)
+        text = pool.texts[index] if index < len(pool.texts) else ""
+        return View(self._varied(random, pool.crops[index], pool.role), pool.allowed, text)
+
+    def _varied(self, random: Random, crop: Pixels, role: Role | None) -> Pixels:
         if max(crop.shape) > 1.5 * self.side:
             crop = _scaled(crop, 1.5 * self.side / max(crop.shape))
-        colour = augment.card_colour(crop)
-        rim = np.concatenate([crop[0], crop[-1], crop[:, 0], crop[:, -1]])
-        is_on_card = (np.abs(rim - colour).max(axis=1) < 35).mean() > 0.55
-        if pool.role == "other" and random.random() < 0.45:
+        colour, is_on_card = augment.card_colour(crop), augment.is_on_card(crop)
+        if role == "other" and random.random() < 0.45:
             crop = augment.fade(random, crop, colour)
-        if pool.role == "debris" and random.random() < 0.55:
+        if role == "debris" and random.random() < 0.55:
             crop = (add_glint if random.random() < 0.3 else add_flake)(random, crop)
         if is_on_card and random.random() < 0.65:
             crop = self._moved(random, crop, colour)
         else:
             crop = augment.part_of(random, augment.any_side_up(random, crop), 0.7)
+        if is_on_card and role != "debris" and random.random() < 0.15:
+            crop = self._with_neighbour(random, crop)
         if random.random() < 0.5 and min(crop.shape[:2]) > 12:
             crop = _scaled(crop, log_uniform(random, max(0.3, 12 / min(crop.shape[:2])), 1))
         crop = np.ascontiguousarray(crop)
         # Without this, an insect on a sheet of an unfamiliar colour is taken for debris, and lost.
-        if pool.role in ("other", "debris") and random.random() < 0.2:
+        if role in ("other", "debris") and random.random() < 0.2:
             crop = augment.recolour_card(random, crop)
         return augment.vary_camera(random, crop)
+
+    def _with_neighbour(self, random: Random, crop: Pixels) -> Pixels:
+        """Part of another insect, of any class, reaches in at the edge. The label is the middle one's."""
+        crops = self.pools[random.integers(len(self.pools))].crops
+        other = crops[random.integers(len(crops))]
+        if not augment.is_on_card(other):
+            return crop
+        size, angle, colour = crop.shape[1::-1], random.uniform(0, 2 * np.pi), augment.card_colour(other)
+        shift = random.uniform(0.5, 0.75) * np.array([np.cos(angle), np.sin(angle)]) * size
+        aside = cv2.warpAffine(
+            cv2.resize(other, size), np.c_[np.eye(2), shift], size, borderValue=colour.tolist()
+        )
+        return augment.transplant(aside, colour, crop)
 
     def _moved(self, random: Random, crop: Pixels, colour: Array) -> Pixels:
         """The insect at any angle, in a tighter or looser box, on another piece of card."""

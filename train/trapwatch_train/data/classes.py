@@ -27,8 +27,10 @@ class Class(Record):
     description: str = ""
 
 
-def read_classes(labels: Sequence[str], sources: Sequence[Path], named: Path | None) -> list[Class]:
-    """One entry for each label, from the named file or else those that lie with the data."""
+def read_classes(
+    labels: Sequence[str], sources: Sequence[Path], named: Path | None, earlier: Sequence[Class] = ()
+) -> list[Class]:
+    """One entry for each label, from the named file or else those that lie with the data, or `earlier`."""
     beside = [(source if source.is_dir() else source.parent) / "classes.csv" for source in sources]
     known = {label_key(label): label for label in labels}
     given: dict[str, Class] = {}
@@ -46,6 +48,7 @@ def read_classes(labels: Sequence[str], sources: Sequence[Path], named: Path | N
                 raise TrapwatchError(f"{row.place}: '{row['label']}' already has the role {given[key].role}")
             else:
                 given[key] = Class(label=known[key], role=cast(Role, role), description=row["description"])
+    given = {label_key(one.label): one for one in earlier} | given
     classes = [
         given.get(key) or Class(label=known[key], role=_ROLE_BY_NAME.get(key, "pest")) for key in known
     ]

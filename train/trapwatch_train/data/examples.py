@@ -12,7 +12,7 @@ import numpy as np
 from trapwatch_core.arrays import Pixels
 from trapwatch_core.crops import cut_crops, whole_photo
 from trapwatch_core.errors import PhotoError, TrapwatchError
-from trapwatch_core.photos import Photo, photos_in
+from trapwatch_core.photos import Photo, expand_folders, photos_in
 from trapwatch_core.tables import read_table
 from trapwatch_train.data.frames import read_frames
 from trapwatch_train.data.splits import SPLIT_NAMES, split_of
@@ -93,14 +93,14 @@ def read_pictures(examples: Sequence[Example], side: int, full_detail: bool = Tr
 
 
 def read_source(source: Path) -> list[Example]:
-    if source.is_file() and source.suffix.lower() != ".json":
-        examples = list(_read_csv(source))
-    elif frames := read_frames(source):
+    if frames := read_frames(source):
         examples = [
             Example(frame.path, label, frame.split, group=frame.path.stem, box=tuple(box))
             for frame in frames
             for label, box in zip(frame.labels, frame.boxes.tolist(), strict=True)
         ]
+    elif source.is_file():
+        examples = list(_read_csv(source))
     elif (source / "labels.csv").is_file():
         examples = list(_read_csv(source / "labels.csv"))
     else:
@@ -134,6 +134,13 @@ def _frame_of(crop: Path) -> str:
     """Crops are commonly named `<frame>_<n>`. A prefix with no digit, as in `IMG_0107`, names no frame."""
     match = re.fullmatch(r"(.*\d.*)_\d{1,4}", crop.stem)
     return match[1] if match else ""
+
+
+def unlabelled_photos(sources: Sequence[Path]) -> list[Path]:
+    paths = [path for path in expand_folders(sources) if is_readable(path)]
+    if sources and not paths:
+        raise TrapwatchError(f"{sources[0]}: holds no readable photo")
+    return paths
 
 
 def is_readable(path: Path) -> bool:

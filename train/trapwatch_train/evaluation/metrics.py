@@ -28,7 +28,7 @@ def measure(scores: Floats, truth: Array) -> Metrics:
     """`scores` has a column for each class, and `truth` the right column of each row."""
     answers, present = scores.argmax(axis=1), np.unique(truth)
     right = int((answers == truth).sum())
-    low, high = binomtest(right, len(truth)).proportion_ci(method="wilson")
+    low, high = interval(right, len(truth))
     precision, recall, f1, _ = precision_recall_fscore_support(
         truth, answers, labels=present, average="macro", zero_division=0
     )
@@ -39,14 +39,20 @@ def measure(scores: Floats, truth: Array) -> Metrics:
     return Metrics(
         photos=len(truth),
         accuracy=right / len(truth),
-        accuracy_low=float(low),
-        accuracy_high=float(high),
+        accuracy_low=low,
+        accuracy_high=high,
         precision=float(precision),
         recall=float(recall),
         f1=float(f1),
         auc=float(np.mean(aucs)) if aucs else None,
         calibration_error=float(gap),
     )
+
+
+def interval(count: int, total: int) -> tuple[float, float]:
+    """Wilson's 95% interval of a share."""
+    low, high = binomtest(count, total).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
 def reliability(scores: Floats, truth: Array) -> tuple[Floats, Floats, Array]:

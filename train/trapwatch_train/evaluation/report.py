@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 from sklearn.metrics import auc, confusion_matrix, roc_curve
 
+from trapwatch_core.arrays import Pixels
 from trapwatch_train.evaluation.metrics import reliability
 from trapwatch_train.evaluation.outcome import Outcome
 
@@ -57,6 +58,10 @@ def _address(picture: Figure | Image.Image) -> str:
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
+def thumbnail_address(pixels: Pixels) -> str:
+    return _address(ImageOps.contain(Image.fromarray(pixels), (160, 160)))
+
+
 def _roc(outcome: Outcome) -> str:
     figure, truth = _figure(), outcome.truth
     axes = figure.subplots()
@@ -97,9 +102,7 @@ def _mistakes(outcome: Outcome) -> Iterator[dict[str, object]]:
     wrong = np.flatnonzero(answers != outcome.truth)
     for index in wrong[np.argsort(-confidence[wrong])][:_MISTAKES_SHOWN]:
         yield {
-            "picture": _address(
-                ImageOps.contain(Image.fromarray(outcome.photos.pictures[index]), (160, 160))
-            ),
+            "picture": thumbnail_address(outcome.photos.pictures[index]),
             "example": outcome.photos.examples[index],
             "answer": list(outcome.roles)[answers[index]],
             "confidence": confidence[index],

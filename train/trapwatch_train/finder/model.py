@@ -33,11 +33,12 @@ class Finder(nn.Module):
         self.credits: list[str] = []
         self.eval().to(memory_format=torch.channels_last)
 
+    def find(self, photo: Photo, verify: bool = True) -> Found:
+        verifier = as_callable(self.verifier) if verify else None
+        return find_insects(as_callable(self.network), photo, self.min_score, WEAKEST_SCORE, verifier)
+
     def find_all(self, frames: list[Frame], verify: bool = True) -> list[Found]:
-        network, verifier = as_callable(self.network), as_callable(self.verifier) if verify else None
-        return [
-            find_insects(network, Photo.open(f.path), self.min_score, WEAKEST_SCORE, verifier) for f in frames
-        ]
+        return [self.find(Photo.open(frame.path), verify) for frame in frames]
 
 
 def as_callable(network: nn.Module) -> Network:

@@ -58,12 +58,14 @@ def load_data(settings: FinderSettings) -> FinderData:
     """Test splits are never used. A set with no `val` split gives up a tenth of its frames."""
     sets, held_back = [], []
     for source in settings.data + settings.partly_boxed:
-        frames = read_frames(source)
+        frames = [
+            replace(frame, partly_boxed=source in settings.partly_boxed) for frame in read_frames(source)
+        ]
         training = [frame for frame in frames if frame.split in (None, "train")]
         if not training:
             raise TrapwatchError(f"{source}: found no training frames with COCO or YOLO boxes")
-        if source in settings.partly_boxed:  # these cannot judge: a find with no box may be right
-            sets.append([replace(frame, partly_boxed=True) for frame in training])
+        if source in settings.partly_boxed and settings.data:  # poor judges: a find with no box may be right
+            sets.append(training)
             continue
         judges = [frame for frame in frames if frame.split == "val"]
         if not judges and len(training) >= _FEWEST_TO_HOLD_BACK:
@@ -119,5 +121,5 @@ def train_finder(settings: FinderSettings, run: Path) -> None:
 def _judge(finder: Finder, frames: list[Frame], verify: bool) -> tuple[FinderScore, float]:
     """The score on these frames at the threshold that suits them, and that threshold."""
     found, truth = finder.find_all(frames, verify), [frame.boxes for frame in frames]
-    min_score = best_threshold(found, truth)
+    min_score = finder.min_score if frames[0].partly_boxed else best_threshold(found, truth)
     return score_finder(found, truth, min_score), min_score

@@ -15,10 +15,9 @@ from trapwatch_core.crops import to_squares
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_train import runs
 from trapwatch_train.augment import Random
-from trapwatch_train.classifier.network import TimmClassifier
 from trapwatch_train.data.examples import Labelled
 from trapwatch_train.fusion.fusers import Fuser, FuserName
-from trapwatch_train.fusion.network import Fusion, TextClassifier
+from trapwatch_train.fusion.network import Fusion, ImageClassifier, TextClassifier
 from trapwatch_train.loop import Batch, Training, cosine, device, fit, mixed_precision
 from trapwatch_train.naming.model import NamingModel, curve_point
 from trapwatch_train.naming.run import NamingResult, NamingSettings, classes_of, finish_run, load_labelled
@@ -167,7 +166,7 @@ def branch_scores(model: NamingModel, name: str, data: Labelled) -> Floats:
 
 
 def _build(settings: FusionSettings, encoder: TextEncoder, classes: int, pretrained: bool) -> Fusion:
-    image = TimmClassifier(settings.backbone, classes, pretrained, settings.dropout)
+    image = ImageClassifier(settings.backbone, classes, pretrained, settings.dropout)
     train_only_last_blocks(image.backbone, settings.trainable_blocks)
     image.to(memory_format=torch.channels_last)
     return Fusion(image, TextClassifier(encoder, classes), classes, settings.fuser)

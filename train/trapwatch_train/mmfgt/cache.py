@@ -7,14 +7,11 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save_file
-from torch import Tensor
 from tqdm import tqdm
 
 from trapwatch_core.arrays import Pixels
-from trapwatch_train.loop import device, is_leader, mixed_precision
-from trapwatch_train.mmfgt.parts import PartTransformer
-
-_BATCH = 4  # small enough to stay in a CPU's cache
+from trapwatch_train.loop import device, inference_batch, is_leader, mixed_precision
+from trapwatch_train.mmfgt.parts import PartTransformer, Trunk
 
 
 class TrunkCache:
@@ -22,7 +19,7 @@ class TrunkCache:
 
     def __init__(self, tower: PartTransformer, folder: Path) -> None:
         self.tower = tower
-        weights = hashlib.sha256()
+        weights = hashlib.sha256(repr(Trunk._fields).encode())
         for name, value in tower.vit.state_dict().items():
             if not name.startswith((f"blocks.{len(tower.vit.blocks) - 1}.", "norm.")):
                 weights.update(value.cpu().numpy().tobytes())
@@ -35,20 +32,18 @@ class TrunkCache:
         missing = list({file: s for file, s in zip(files, squares, strict=True) if not file.exists()}.items())
         self.tower.to(device()).eval()
         with torch.no_grad(), mixed_precision():
-            starts = range(0, len(missing), _BATCH)
+            starts = range(0, len(missing), inference_batch())
             for start in tqdm(starts, "features", disable=not (missing and is_leader()), mininterval=2):
-                batch = missing[start : start + _BATCH]
+                batch = missing[start : start + starts.step]
                 pixels = torch.stack([torch.tensor(square) for _, square in batch]).to(device())
-                for (file, _), tokens, attention in zip(batch, *self.tower.trunk(pixels, True), strict=True):
-                    partial = file.with_suffix(f".{os.getpid()}")
-                    save_file(
-                        {"tokens": tokens.bfloat16().cpu(), "attention": attention.cpu().clone()}, partial
-                    )
+                for (file, _), *own in zip(batch, *self.tower.trunk(pixels, True), strict=True):
+                    partial, trunk = file.with_suffix(f".{os.getpid()}"), Trunk(*own)
+                    trunk = trunk._replace(tokens=trunk.tokens.bfloat16())
+                    save_file({key: value.cpu().clone() for key, value in trunk._asdict().items()}, partial)
                     partial.replace(file)
         return files
 
 
-def read_cached(files: Sequence[Path]) -> tuple[Tensor, Tensor]:
-    """What `PartTransformer.trunk` gave for these files' squares."""
+def read_cached(files: Sequence[Path]) -> Trunk:
     entries = [load_file(file) for file in files]
-    return torch.stack([e["tokens"] for e in entries]).float(), torch.stack([e["attention"] for e in entries])
+    return Trunk(*(torch.stack([entry[key] for entry in entries]).float() for key in Trunk._fields))

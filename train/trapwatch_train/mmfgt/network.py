@@ -16,17 +16,19 @@ _LENGTH = 8.0  # of a standardised feature vector; sets how fast the classifier 
 
 
 class Standardise(nn.Module):
-    """Centres features on their mean over the training set, and gives them all one length."""
+    """Centres features on their mean over the training set, and gives each piece of them one length."""
 
     mean: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, piece: int | None = None) -> None:
         super().__init__()
+        self.piece = piece or width
         self.register_buffer("mean", torch.zeros(width))
 
     def forward(self, features: Tensor) -> Tensor:
         centred = features.float() - self.mean
-        return functional.layer_norm(centred, self.mean.shape) * (_LENGTH / math.sqrt(len(self.mean)))
+        pieces = functional.layer_norm(centred.unflatten(-1, (-1, self.piece)), (self.piece,))
+        return pieces.flatten(-2) * (_LENGTH / math.sqrt(len(self.mean)))
 
 
 class DescriptionAttention(nn.Module):
@@ -50,7 +52,7 @@ class Head(nn.Module):
         self, towers: Sequence[Tower], text_width: int, classes: int, settings: MmfgtSettings
     ) -> None:
         super().__init__()
-        self.image_scales = nn.ModuleList(Standardise(tower.summary_width) for tower in towers)
+        self.image_scales = nn.ModuleList(Standardise(tower.summary_width, tower.width) for tower in towers)
         self.text_scale = Standardise(text_width)
         self.register_buffer("descriptions", torch.zeros(classes, text_width))
         attends = settings.description_attention
@@ -60,11 +62,12 @@ class Head(nn.Module):
         self.classifier = nn.Linear(width, classes, bias=False)
         nn.init.zeros_(self.classifier.weight)
 
+    def image_features(self, seen: Seen) -> Tensor:
+        scaled = [scale(summary) for scale, (summary, _) in zip(self.image_scales, seen, strict=True)]
+        return torch.cat(scaled, 1) * math.sqrt(1 / len(seen))
+
     def forward(self, seen: Seen, has_photo: Tensor, text: Tensor | None, has_text: Tensor | None) -> Tensor:
-        share = len(seen) ** -0.5
-        features = [
-            scale(summary) * share for scale, (summary, _) in zip(self.image_scales, seen, strict=True)
-        ]
+        features = [self.image_features(seen)]
         if self.attention is not None:
             features.append(self.attention(seen[0][1], self.text_scale(self.descriptions)))
         features = [feature * has_photo for feature in features]
@@ -90,9 +93,18 @@ class Mmfgt(nn.Module):
         tokens: Tensor | None = None,
         token_mask: Tensor | None = None,
     ) -> Tensor:
+        return self.with_features(pixels, has_photo, tokens, token_mask)[0]
+
+    def with_features(
+        self,
+        pixels: Tensor,
+        has_photo: Tensor | None = None,
+        tokens: Tensor | None = None,
+        token_mask: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
         seen = [tower(pixels) for tower in self.towers]
         if self.text is None or token_mask is None:
             logits: Tensor = self.head(seen, torch.ones((), device=pixels.device), None, None)
         else:
             logits = self.head(seen, has_photo, self.text(tokens, token_mask), token_mask[:, :1].float())
-        return logits.softmax(1)
+        return logits.softmax(1), self.head.image_features(seen)

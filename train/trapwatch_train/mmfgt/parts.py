@@ -1,6 +1,6 @@
 """A vision transformer whose last block can look at one selected patch for each attention head."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -21,39 +21,54 @@ def roll_out(maps: list[Tensor]) -> Tensor:
     return row[:, :, 0]
 
 
+class Trunk(NamedTuple):
+    tokens: Tensor  # that enter the last block
+    attention: Tensor  # each head's, rolled out, to the patches
+    class_tokens: Tensor  # after each block
+
+
 class PartTransformer(nn.Module):
     """A timm ViT, cut in two before its last block, so that a frozen `trunk` can be cached.
 
     Like any tower, it describes a photo by a summary (batch, summary_width) and regions (batch, n, width).
+    The summary has the class token of each of the last `class_tokens` blocks.
     """
 
-    def __init__(self, vit: Any, parts: Parts) -> None:
+    def __init__(self, vit: Any, parts: Parts, class_tokens: int = 1) -> None:
         super().__init__()
         self.vit = vit
         self.normalise = Normalise(vit)
         self.parts = parts
         self.prefix: int = vit.num_prefix_tokens  # the class token, and any registers
         self.width: int = vit.embed_dim
-        self.summary_width = self.width * (2 if parts == "beside" else 1)
+        self.earlier = min(class_tokens, len(vit.blocks)) - 1
+        self.summary_width = self.width * (self.earlier + (2 if parts == "beside" else 1))
 
-    def trunk(self, pixels: Tensor, with_attention: bool) -> tuple[Tensor, Tensor]:
-        """The tokens that enter the last block, and each head's rolled-out attention to the patches."""
+    def trunk(self, pixels: Tensor, with_attention: bool) -> Trunk:
         tokens = self.vit.norm_pre(self.vit._pos_embed(self.vit.patch_embed(self.normalise(pixels))))
-        maps = []
+        maps, class_tokens = [], []
         for block in self.vit.blocks[:-1]:
             if with_attention:
                 tokens, attention = _block_with_attention(block, tokens)
                 maps.append(attention.detach())
             else:
                 tokens = block(tokens)
-        return tokens, roll_out(maps)[..., self.prefix :] if maps else tokens[:, :0, 0]
+            class_tokens.append(tokens[:, 0])
+        attention = roll_out(maps)[..., self.prefix :] if maps else tokens[:, :0, 0]
+        return Trunk(tokens, attention, torch.stack(class_tokens, 1))
 
     def select(self, tokens: Tensor, attention: Tensor) -> Tensor:
         """The class token, and the patch that each head attends to most."""
         chosen = attention.argmax(dim=-1) + self.prefix
         return torch.cat([tokens[:, :1], tokens.gather(1, chosen[..., None].expand(-1, -1, self.width))], 1)
 
-    def top(self, tokens: Tensor, attention: Tensor) -> tuple[Tensor, Tensor]:
+    def top(self, tokens: Tensor, attention: Tensor, class_tokens: Tensor) -> tuple[Tensor, Tensor]:
+        summary, regions = self._last(tokens, attention)
+        if self.earlier:
+            summary = torch.cat([self.vit.norm(class_tokens[:, -self.earlier :]).flatten(1), summary], 1)
+        return summary, regions
+
+    def _last(self, tokens: Tensor, attention: Tensor) -> tuple[Tensor, Tensor]:
         def last_block(inputs: Tensor) -> Tensor:
             output: Tensor = self.vit.norm(self.vit.blocks[-1](inputs))
             return output

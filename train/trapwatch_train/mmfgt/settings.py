@@ -8,6 +8,8 @@ from pydantic import Field
 from trapwatch_train.naming.run import NamingSettings
 
 VIT = "vit_base_patch16_224.augreg_in21k"
+DINOV2_SMALL = "vit_small_patch14_dinov2.lvd142m"
+DINOV2_LARGE = "vit_large_patch14_dinov2.lvd142m"
 DINOV2 = "vit_base_patch14_dinov2.lvd142m"
 
 # What the last block sees: every token, the selected parts only (the paper), or each in turn.
@@ -21,6 +23,7 @@ class MmfgtSettings(NamingSettings):
     )
     side: int = Field(default=224, ge=32)
     parts: Parts = "only"
+    class_tokens: int = Field(default=4, gt=0)  # from this many blocks at the end
     trainable_blocks: int | None = Field(default=0, ge=0)  # None is the whole backbone
     views: int | None = Field(default=None, gt=0)  # of each photo, when the trunk is frozen and cached
     cache: Path | None = None  # default: in the run
@@ -56,6 +59,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "paper": {
         "backbones": [VIT],
         "parts": "only",
+        "class_tokens": 1,
         "trainable_blocks": None,
         "epochs": 500,
         "batch_size": 16,

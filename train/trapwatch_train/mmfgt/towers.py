@@ -43,4 +43,6 @@ def build_tower(name: str, settings: MmfgtSettings, pretrained: bool) -> Tower:
         options = {"strict_img_size": False}
     backbone = timm_backbone(name, pretrained, num_classes=0, **options)
     train_only_last_blocks(backbone, settings.trainable_blocks)
-    return PartTransformer(backbone, settings.parts) if is_vit else PooledTower(backbone)
+    return (
+        PartTransformer(backbone, settings.parts, settings.class_tokens) if is_vit else PooledTower(backbone)
+    )

@@ -10,10 +10,9 @@ import torch
 from torch import nn
 
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_core.photos import expand_folders
 from trapwatch_train import runs
 from trapwatch_train.data.classes import Class
-from trapwatch_train.data.examples import Labelled, is_readable
+from trapwatch_train.data.examples import Labelled, unlabelled_photos
 from trapwatch_train.loop import device
 from trapwatch_train.mmfgt.network import Mmfgt
 from trapwatch_train.mmfgt.self_supervised import train_self_supervised
@@ -44,9 +43,7 @@ def train_mmfgt(settings: MmfgtSettings, run: Path) -> NamingModel:
             with_true_descriptions(held_back, classes),
         )
     settings = resolve(settings, training, classes)
-    unlabelled = [path for path in expand_folders(settings.unlabelled) if is_readable(path)]
-    if settings.unlabelled and not unlabelled:
-        raise TrapwatchError(f"{settings.unlabelled[0]}: holds no readable photo")
+    unlabelled = unlabelled_photos(settings.unlabelled)
     torch.manual_seed(settings.seed)
     model = build_model(settings, classes)  # first, so that a wrong model name leaves no run behind
     runs.start(run, settings, (training.examples, classes, unlabelled))

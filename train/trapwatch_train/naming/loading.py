@@ -4,7 +4,7 @@ from pathlib import Path
 
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_train import runs
-from trapwatch_train.classifier.training import rebuild_classifier
+from trapwatch_train.classifier.network import rebuild_classifier
 from trapwatch_train.fusion.training import rebuild_fusion
 from trapwatch_train.mmfgt.training import rebuild_mmfgt
 from trapwatch_train.naming.model import NamingModel
@@ -20,4 +20,5 @@ def load_run(run: Path) -> tuple[NamingModel, NamingResult]:
     result = runs.read_result(run, NamingResult)
     network = NAMING_KINDS[kind](run, result)
     runs.load_weights(run, network)
-    return NamingModel(network, result.classes, result.side, result.tokenizer, result.full_detail), result
+    facts = result.classes, result.side, result.tokenizer, result.full_detail, result.min_familiarity
+    return NamingModel(network, *facts), result

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from trapwatch_core.arrays import Array, Floats, Pixels
 from trapwatch_core.classifier_input import ClassifierInput
@@ -16,23 +16,16 @@ from trapwatch_train.data.examples import Labelled
 _PIXELS_PER_BATCH = 400_000
 
 
-class Probabilities(nn.Module):
-    def __init__(self, logits: nn.Module) -> None:
-        super().__init__()
-        self.logits = logits
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        scores: Tensor = self.logits(pixels).softmax(1)
-        return scores
-
-
 @dataclass
 class NamingModel:
-    network: nn.Module  # from the inputs of `ClassifierInput`, in their order, to probabilities
+    # From the inputs of `ClassifierInput`, in their order, to probabilities. So that it can teach, its
+    # method `with_features` gives those and what it saw in the photo.
+    network: nn.Module
     classes: list[Class]
     side: int
     tokenizer: str | None = None
     full_detail: bool = True
+    min_familiarity: float | None = None  # if set, the network gives a familiarity after the probabilities
 
     @cached_property
     def input(self) -> ClassifierInput:
@@ -56,7 +49,7 @@ class NamingModel:
             self.input(pictures[at : at + step], texts[at : at + step])
             for at in range(0, len(pictures), step)
         )
-        return np.concatenate([(runner or self.run)(batch) for batch in batches])
+        return np.concatenate([(runner or self.run)(batch) for batch in batches])[:, : len(self.classes)]
 
     def truth(self, labelled: Labelled) -> Array:
         return class_numbers(labelled, self.classes)

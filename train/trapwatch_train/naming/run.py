@@ -2,7 +2,9 @@
 
 import logging
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -31,9 +33,16 @@ class NamingResult(runs.Record):
     side: int
     full_detail: bool
     tokenizer: str | None
+    min_familiarity: float | None = None
     curves: Curves
     training: list[Example]
     held_back: list[Example]
+
+
+def data_settings_of(run: Path) -> dict[str, Any]:
+    """What another run needs to learn from the same photos, with the same ones held back."""
+    shared = set(NamingSettings.model_fields) - {"kind"}
+    return {key: value for key, value in runs.fields_of(run).items() if key in shared}
 
 
 def load_labelled(sources: list[Path], settings: NamingSettings, side: int) -> tuple[Labelled, Labelled]:
@@ -53,14 +62,20 @@ def load_labelled(sources: list[Path], settings: NamingSettings, side: int) -> t
 
 
 def classes_of(
-    labelled: Labelled, sources: list[Path], settings: NamingSettings, with_debris: bool = False
+    labelled: Labelled, sources: list[Path], settings: NamingSettings, needed_roles: Sequence[str] = ()
 ) -> list[Class]:
-    labels = sorted({example.label for example in labelled.examples})
-    if with_debris and "debris" not in map(label_key, labels):
-        labels.append("debris")
-    if len(labels) < 2:
-        raise TrapwatchError(f"a classifier needs two classes or more, but the data has only {labels}")
-    return read_classes(labels, sources, settings.classes)
+    """A needed role that no class has becomes a class of that name."""
+    classes = read_classes(
+        sorted({example.label for example in labelled.examples}), sources, settings.classes
+    )
+    taken = {one.role for one in classes} | {label_key(one.label) for one in classes}
+    classes += [Class.model_validate({"label": r, "role": r}) for r in needed_roles if r not in taken]
+    if len(classes) < 2:
+        raise TrapwatchError(
+            f"a classifier needs two classes or more, but the data has only '{classes[0].label}'. "
+            "`trapwatch teach` can add one class to a bundle"
+        )
+    return classes
 
 
 def finish_run(
@@ -76,6 +91,7 @@ def finish_run(
         side=model.side,
         full_detail=model.full_detail,
         tokenizer=model.tokenizer,
+        min_familiarity=model.min_familiarity,
         curves=curves,
         training=training.examples,
         held_back=held_back.examples,

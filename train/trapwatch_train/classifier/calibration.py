@@ -1,0 +1,58 @@
+"""After training: fills the head's memory, and sets its confidence and thresholds on held-back photos."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from trapwatch_core.arrays import Array, Pixels
+from trapwatch_train.augment import Random
+from trapwatch_train.classifier.network import Head
+from trapwatch_train.classifier.views import Pool, Views
+from trapwatch_train.data.classes import Class
+
+Embed = Callable[[Sequence[Pixels]], Tensor]  # to embeddings of length one
+
+FALSE_PESTS_ALLOWED = 0.005  # share of the held-back bycatch
+_STRANGE_SHARE = 0.04  # of the insects that it knows, to leave room under the 5% that is promised
+_USUAL_MIN_FAMILIARITY = 0.6  # for when too few photos are held back to measure it
+_FEWEST_TO_MEASURE = 24
+_MOST_LEAN = 2.0  # towards bycatch, in logits
+
+
+def memories(pool: Pool, views: Views, count: int, random: Random) -> list[Pixels]:
+    """Up to half are the crops themselves; the rest are views of them."""
+    plain = [pool.crops[index] for index in random.permutation(len(pool.crops))[: count // 2]]
+    return plain + [views.view(random, pool).pixels for _ in range(count - len(plain))]
+
+
+@torch.no_grad()
+def calibrate(head: Head, held_back: Tensor, truth: Array, classes: list[Class]) -> float:
+    """Changes the head in place, given held-back embeddings. Returns the least familiarity that is named."""
+    if len(truth) < _FEWEST_TO_MEASURE:
+        return _USUAL_MIN_FAMILIARITY
+    sharpness = _sharpness(head.logits(held_back), torch.from_numpy(truth))
+    head.linear.weight *= sharpness
+    head.linear.bias *= sharpness
+    is_pest = torch.tensor([one.role == "pest" for one in classes])
+    is_bycatch = torch.tensor([one.role in ("other", "debris") for one in classes])
+    bycatch = head.logits(held_back)[is_bycatch[truth]]
+    if is_pest.any() and len(bycatch) >= _FEWEST_TO_MEASURE:
+        lead = bycatch[:, is_pest].amax(1) - bycatch[:, is_bycatch].amax(1)
+        head.linear.bias[is_bycatch] += lead.quantile(1 - FALSE_PESTS_ALLOWED).clamp(0, _MOST_LEAN)
+
+    familiarity = head(held_back)[:, -1].numpy()
+    # Each class weighs the same, or plentiful bycatch would set the threshold for a rare pest.
+    order, weights = familiarity.argsort(), np.maximum(np.bincount(truth), 10)[truth] ** -1.0
+    shares = weights[order].cumsum() / weights.sum()
+    return round(float(familiarity[order][max(np.searchsorted(shares, _STRANGE_SHARE) - 1, 0)]) - 0.001, 3)
+
+
+def _sharpness(logits: Tensor, truth: Tensor) -> float:
+    """Temperature scaling. A few photos that are all right must not pass for certainty, so it is smoothed."""
+    factors = np.geomspace(0.25, 4, 81)
+    doubt = 1 / (len(truth) + 2)
+    losses = [functional.cross_entropy(logits * float(f), truth, label_smoothing=doubt) for f in factors]
+    return float(factors[np.argmin(losses)])

@@ -1,0 +1,81 @@
+"""YOLO label files."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from trapwatch_core.arrays import Boxes
+from trapwatch_core.errors import TrapwatchError
+from trapwatch_core.photos import Photo, photos_in
+from trapwatch_train.data.frames.placing import Frame, checked_frame, upright
+from trapwatch_train.data.splits import split_of
+
+log = logging.getLogger(__name__)
+
+
+def read_yolo(root: Path) -> Iterator[Frame]:
+    files = {path: _label_file(path) for path in photos_in(root)}
+    if not any(files.values()):
+        return
+    names = _yolo_names(root)
+    for path, file in files.items():
+        photo, boxes, labels = Photo.open(path), [], []
+        if file is None:
+            log.warning("%s: has no label file, so it is learnt as a frame with no insects", path)
+        for number, line in enumerate(file.read_text("utf-8-sig", "replace").splitlines() if file else [], 1):
+            if not line.strip():
+                continue
+            try:
+                label, box = _yolo_row(line)
+            except ValueError as error:
+                raise TrapwatchError(
+                    f"{file}, line {number}: expected 'class x y width height', the last four from 0 to 1"
+                ) from error
+            boxes.append(box * ((photo.width, photo.height) * 2))
+            labels.append(names.get(label, str(label)))
+        yield checked_frame(
+            path,
+            photo,
+            upright(np.reshape(boxes, (-1, 4)), photo, declared=(0, 0)),
+            labels,
+            split_of(path, root),
+        )
+
+
+def _yolo_row(line: str) -> tuple[int, Boxes]:
+    label, *numbers = map(float, line.split())
+    values = np.array(numbers[:4] if len(numbers) == 5 else numbers)  # a fifth is a model's confidence
+    if len(values) < 4 or not (np.abs(values - 0.5) < 0.6).all():
+        raise ValueError(line)
+    points = values.reshape(-1, 2)
+    if len(points) > 2:  # an outline
+        return int(label), np.r_[points.min(axis=0), points.max(axis=0)]
+    return int(label), np.r_[points[0] - points[1] / 2, points[0] + points[1] / 2]
+
+
+def _label_file(photo: Path) -> Path | None:
+    """Beside the photo, or at the same place under `labels` as the photo is under `images`."""
+    beside = photo.absolute().with_suffix(".txt")
+    places = [beside]
+    for folder in beside.parents:
+        if folder.name.lower() == "images":
+            places += [folder.with_name(name) / beside.relative_to(folder) for name in ("labels", "Labels")]
+    return next((place for place in places if place.is_file()), None)
+
+
+def _yolo_names(root: Path) -> dict[int, str]:
+    for file in (*root.glob("*.y*ml"), *root.parent.glob("data.yaml")):
+        try:
+            names = yaml.safe_load(file.read_bytes())["names"]
+        except (yaml.YAMLError, KeyError, TypeError) as error:
+            raise TrapwatchError(f"{file}: expected YAML with the class `names`") from error
+        return {
+            int(key): str(name)
+            for key, name in (names.items() if isinstance(names, dict) else enumerate(names))
+        }
+    for file in (*root.rglob("classes.txt"), *root.rglob("obj.names")):
+        return dict(enumerate(file.read_text("utf-8-sig", "replace").splitlines()))
+    return {}
