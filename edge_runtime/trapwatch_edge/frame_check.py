@@ -1,28 +1,55 @@
 """Tells frames in which the trap cannot see. Such a frame is a gap, never a count of nothing."""
 
 import numpy as np
-from PIL import Image
 
-from trapwatch_core.finding import first_shrink
+from trapwatch_core.arrays import Array, Pixels
 from trapwatch_core.photos import Photo
+from trapwatch_edge.seeing.sketch import Sketch
 
-_CHECKED_SIDE = 640  # shrinking this far averages out sensor noise, and keeps a whitefly
+_CHECKED_SIDE = 640
 _DARK = 40  # of 255
-# The sharpest edge, as a share of the brightness. Real frames: 0.06 to 0.08 washed out by the sun,
-# 0.15 for an empty white sheet, 0.29 for a yellow card with only pale insects, 0.5 and up with dark ones.
+# The sharpest edge, as a share of the brightness.
 _FEATURELESS = 0.11
 # A clean card is featureless too, but keeps its deep colour. Glare lifts even the weakest channel.
 _PALE = 80
+# The share of an edge's rise that it makes in one pixel of four. A smooth slope has 0.25, and the
+# training photos have 0.43 and up. At 0.39, the finder has lost a quarter of a card's insects.
+_BLURRED = 0.39
+_CLEAR_EDGE = 0.1  # as a share of the brightness
+_EDGES_JUDGED = 8
 
 
 def why_blind(photo: Photo) -> str | None:
-    image = Image.fromarray(photo.pixels(first_shrink(photo.width, photo.height)))
-    small = np.asarray(image.reduce(max(1, round(max(image.size) / _CHECKED_SIDE)))).astype(np.int16)
-    sample = small[::4, ::4].reshape(-1, 3)
-    brightness = np.percentile(sample, 95, axis=0).max()
+    return why_blind_in(Sketch.of(photo, (0, 0, photo.width, photo.height)))
+
+
+def why_blind_in(sketch: Sketch) -> str | None:
+    brightness = sketch.brightness
     if brightness < _DARK:
         return "too dark"
-    sharpest = max(np.abs(np.diff(small, axis=axis)).max(initial=0) for axis in (0, 1))
-    if sharpest < _FEATURELESS * brightness and np.median(sample, axis=0).min() > _PALE:
-        return "washed out"
+    stride = max(1, round(max(sketch.planes.shape) / _CHECKED_SIDE))
+    planes = sketch.planes[:, ::stride, ::stride]
+    grey = planes[1] // 2 + planes[2] // 2  # a white insect differs from a yellow card in blue alone
+    (fine_down, coarse_down), (fine_across, coarse_across) = (_edges(grey, axis) for axis in (0, 1))
+    for fine, coarse in ((fine_down, coarse_down), (fine_across, coarse_across)):  # shake blurs one way only
+        if coarse > _CLEAR_EDGE * brightness and fine < _BLURRED * coarse:
+            return "blurred"
+    if max(fine_down, fine_across) < _FEATURELESS * brightness and sketch.colour.min() > _PALE:
+        sharpest = max(_rises(plane, axis, 1).max(initial=0) for plane in planes for axis in (0, 1))
+        if sharpest < _FEATURELESS * brightness:
+            return "washed out"
     return None
+
+
+def _edges(plane: Pixels, axis: int) -> tuple[float, float]:
+    """How much the sharpest edges rise in one pixel, and in four."""
+    fine, coarse = _rises(plane, axis, 1), _rises(plane, axis, 4)
+    sharpest = np.argsort(fine)[-_EDGES_JUDGED:]
+    return float(fine[sharpest].mean()), float(coarse[sharpest].mean())
+
+
+def _rises(plane: Pixels, axis: int, distance: int) -> Array:
+    """For each line along the axis, the largest difference between pixels this far apart."""
+    lines = plane.T if axis else plane
+    a, b = lines[distance:], lines[:-distance]
+    return np.asarray((np.maximum(a, b) - np.minimum(a, b)).max(axis=0, initial=0))

@@ -1,40 +1,95 @@
-"""Action thresholds: so many catches within a window. One alert is raised per episode, and cleared."""
+"""Action thresholds. Each type of rule comes down to a count that has, or has not, reached a threshold."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime, time, timedelta, tzinfo
 
+from trapwatch_core.bundle import UNKNOWN
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_core.messages import Alert, RuleState
-from trapwatch_edge.ledger import Ledger
-from trapwatch_edge.trap_settings import RuleSettings, parse_window
+from trapwatch_core.windows import parse_window
+from trapwatch_edge.trap_settings import RuleSettings
+
+_DEFAULT_WINDOW = "7d"
 
 
 @dataclass(frozen=True)
 class Rule:
+    """A rule's settings, with its labels spelt as the model spells them."""
+
+    settings: RuleSettings
     label: str | None  # None: every label with the role, counted together
     role: str
-    counted_labels: frozenset[str]
-    threshold: int
-    window: str
+    beneficial: str | None = None
 
     @property
     def subject(self) -> str:
         return self.label or f"{self.role} insects"
 
     @property
+    def window(self) -> str:
+        return "season" if self.settings.type == "first" else self.settings.window
+
+    @property
     def name(self) -> str:
-        return f"{self.subject}: {self.threshold} in {self.window}"
+        return f"{self.subject}: {self._condition(self.window)}"
 
     @property
     def key(self) -> str:
         """Stays the same when the settings are reordered, or "7d" is rewritten as "1w"."""
         subject = f"label {self.label}" if self.label else f"role {self.role}"
-        return f"{subject}, {self.threshold} in {parse_window(self.window).total_seconds()} s"
+        return f"{subject}, {self._condition(f'{parse_window(self.settings.window).total_seconds()} s')}"
 
-    def count(self, ledger: Ledger, now: datetime) -> int:
-        counts = ledger.counts_within(parse_window(self.window), now)
-        return sum(counts.get(label, 0) for label in self.counted_labels)
+    def start(self, now: datetime, zone: tzinfo | None) -> datetime:
+        """The catches after this count."""
+        if self.settings.type != "first":
+            return now - parse_window(self.settings.window)
+        today = now.astimezone(zone).date()
+        day = date.fromisoformat(f"{today.year:04}-{self.settings.season_starts}")
+        day = day if day <= today else day.replace(year=today.year - 1)
+        return datetime.combine(day, time(), zone).astimezone(now.tzinfo) - timedelta.resolution
+
+    def count(self, counts: Mapping[str, int], roles: Mapping[str, str]) -> int:
+        return _count(self.label, self.role, counts, roles)
+
+    def threshold(self, counts: Mapping[str, int], roles: Mapping[str, str]) -> int:
+        settings = self.settings
+        # Rounded first, or 0.1 of 30 would be a little over 3.
+        if settings.type == "ratio":
+            held_in_check = round(settings.pests_per_beneficial * self._helpers(counts, roles), 6)
+            return max(settings.count, math.floor(held_in_check) + 1)
+        if settings.type == "unknown-surge":
+            return max(settings.count, math.ceil(round(settings.share * sum(counts.values()), 6)))
+        return settings.count
+
+    def message(self, counts: Mapping[str, int], roles: Mapping[str, str]) -> str:
+        count, threshold = self.count(counts, roles), self.threshold(counts, roles)
+        is_reached, caught = count >= threshold, f"{self.subject}: {count} caught in {self.window}"
+        if self.settings.type == "first":
+            return f"{self.subject}: {'the first catch of the season' if is_reached else 'none this season'}"
+        if self.settings.type == "ratio":
+            helpers = f"{self._helpers(counts, roles)} {self.beneficial or 'beneficial insects'}"
+            return f"{caught} against {helpers}, {'too few' if is_reached else 'enough'} to hold them"
+        if self.settings.type == "unknown-surge" and is_reached:
+            return f"{caught}, of {sum(counts.values())} in all. A new species, or a dirty lens?"
+        return f"{caught}, {'reaching' if is_reached else 'under'} the threshold of {threshold}"
+
+    def _helpers(self, counts: Mapping[str, int], roles: Mapping[str, str]) -> int:
+        return _count(self.beneficial, "beneficial", counts, roles)
+
+    def _condition(self, window: str) -> str:
+        settings = self.settings
+        at_least, helper = f"{settings.count} in {window}", self.beneficial or "beneficial"
+        return {
+            "count": at_least,
+            "first": f"first since {settings.season_starts}",
+            "ratio": f"{at_least}, over {settings.pests_per_beneficial:g} per {helper}",
+            "unknown-surge": f"{at_least}, {100 * settings.share:g}% of all",
+        }[settings.type]
+
+
+def _count(label: str | None, role: str, counts: Mapping[str, int], roles: Mapping[str, str]) -> int:
+    return counts.get(label, 0) if label else sum(counts[name] for name in counts if roles.get(name) == role)
 
 
 def resolve_roles(of_model: Mapping[str, str], overrides: Mapping[str, str]) -> dict[str, str]:
@@ -43,22 +98,34 @@ def resolve_roles(of_model: Mapping[str, str], overrides: Mapping[str, str]) -> 
 
 def resolve_rules(settings: Sequence[RuleSettings], roles: Mapping[str, str]) -> list[Rule]:
     """Tie the rules to a model's labels. One that could never fire is an error."""
-    default = [RuleSettings(label=label, count=1, window="7d") for label in roles if roles[label] == "pest"]
-    rules = {}
-    for setting in settings or default:
-        if setting.label is None:
-            label, role = None, str(setting.role)
-            counted = frozenset(name for name in roles if roles[name] == role)
-            if not counted:
-                raise TrapwatchError(f"rules: no label of this model has the role {role!r}")
-        else:
-            label = _label_in(roles, setting.label, "rules")
-            role, counted = roles[label], frozenset([label])
-            if role == "debris":
-                raise TrapwatchError(f"rules: {label!r} has the role debris, and so is never counted")
-        rule = Rule(label, role, counted, setting.count, setting.window)
-        rules[rule.key] = rule
-    return list(rules.values())
+    if not settings:
+        return default_rules(roles)
+    rules = []
+    for setting in settings:
+        label, role = _subject(
+            UNKNOWN if setting.type == "unknown-surge" else setting.label, setting.role, roles
+        )
+        helper = _subject(setting.beneficial, "beneficial", roles)[0] if setting.type == "ratio" else None
+        rules.append(Rule(setting, label, role, helper))
+    return list({rule.key: rule for rule in rules}.values())
+
+
+def default_rules(roles: Mapping[str, str]) -> list[Rule]:
+    pests = (label for label, role in roles.items() if role == "pest")
+    return [
+        Rule(RuleSettings(label=label, count=1, window=_DEFAULT_WINDOW), label, "pest") for label in pests
+    ]
+
+
+def _subject(label: str | None, role: str | None, roles: Mapping[str, str]) -> tuple[str | None, str]:
+    if label is None:
+        if role is None or role not in roles.values():
+            raise TrapwatchError(f"rules: no label of this model has the role {role!r}")
+        return None, role
+    label = _label_in(roles, label, "rules")
+    if roles[label] == "debris":
+        raise TrapwatchError(f"rules: {label!r} has the role debris, and so is never counted")
+    return label, roles[label]
 
 
 def _label_in(labels: Collection[str], wanted: str, section: str) -> str:
@@ -68,55 +135,3 @@ def _label_in(labels: Collection[str], wanted: str, section: str) -> str:
     if len(matches) != 1:
         raise TrapwatchError(f"{section}: the model has no label {wanted!r}; it has {', '.join(labels)}")
     return matches[0]
-
-
-class Alarm:
-    """Raises and clears alerts, as part of the caller's transaction."""
-
-    def __init__(self, rules: Sequence[Rule], ledger: Ledger) -> None:
-        self._rules = rules
-        self._ledger = ledger
-
-    def clear_lapsed(self, now: datetime) -> None:
-        """Call before adding a frame's catches: after a whole window with none, they start a new episode."""
-        raised = self._ledger.open_alerts()
-        for rule in self._rules:
-            if rule.key in raised and rule.count(self._ledger, now) == 0:
-                self._announce(rule, now, 0)
-
-    def check(self, now: datetime) -> None:
-        raised = self._ledger.open_alerts()
-        for key in sorted(raised.keys() - {rule.key for rule in self._rules}):
-            fields = raised[key].model_dump(exclude={"time"})
-            fields |= {"state": "cleared", "message": f"the rule '{raised[key].rule}' was removed"}
-            self._ledger.add_alert(key, self._ledger.outbox.add(Alert, now, **fields))
-        for rule in self._rules:
-            count = rule.count(self._ledger, now)
-            if (count >= rule.threshold) != (rule.key in raised):
-                self._announce(rule, now, count)
-
-    def states(self, now: datetime) -> list[RuleState]:
-        raised = self._ledger.open_alerts()
-        return [
-            RuleState.model_validate(
-                _fields(rule, rule.count(self._ledger, now)) | {"raised": rule.key in raised}
-            )
-            for rule in self._rules
-        ]
-
-    def _announce(self, rule: Rule, now: datetime, count: int) -> None:
-        state, verdict = ("raised", "reaching the") if count >= rule.threshold else ("cleared", "under the")
-        message = f"{rule.subject}: {count} caught in {rule.window}, {verdict} threshold of {rule.threshold}"
-        alert = self._ledger.outbox.add(Alert, now, state=state, message=message, **_fields(rule, count))
-        self._ledger.add_alert(rule.key, alert)
-
-
-def _fields(rule: Rule, count: int) -> dict[str, object]:
-    return {
-        "rule": rule.name,
-        "label": rule.label,
-        "role": rule.role,
-        "count": count,
-        "threshold": rule.threshold,
-        "window": rule.window,
-    }

@@ -1,174 +1,279 @@
-"""The way of one frame: check it, find insects, keep the new ones, name those, apply the rules."""
+"""Everything between a frame and its outbox rows. Each call is one transaction in the ledger."""
 
 import logging
-import secrets
 from collections import Counter
-from datetime import datetime, timedelta, timezone
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
 
-from trapwatch_core.messages import Catch, Command, Correct, Health, Liner, Revision, Snapshot, State
-from trapwatch_core.photos import Photo
-from trapwatch_edge import counting
-from trapwatch_edge.frame_check import why_blind
+from trapwatch_core.messages import Command, Correct, Health, LinerChanged, LureChanged, Snapshot, State
+from trapwatch_edge.alarm import Alarm
+from trapwatch_edge.clock import Jump, system_clock
+from trapwatch_edge.counting.cards import Cards
+from trapwatch_edge.counting.mode import CannotSeeError, Caught, Mode
+from trapwatch_edge.counting.naming import Model
+from trapwatch_edge.counting.sticky import Sticky
+from trapwatch_edge.counting.visits import Visits
+from trapwatch_edge.counting.whole_frame import WholeFrame
+from trapwatch_edge.frame_check import why_blind_in
 from trapwatch_edge.ledger import Ledger
+from trapwatch_edge.observation import Watch
 from trapwatch_edge.recogniser import Recogniser
-from trapwatch_edge.rules import Alarm, resolve_roles, resolve_rules
+from trapwatch_edge.rules import resolve_roles
+from trapwatch_edge.seeing.shot import Shot
+from trapwatch_edge.service import MEGABYTE, Lure, Service
+from trapwatch_edge.snapshots import snapshot_of
 from trapwatch_edge.sources import Frame
-from trapwatch_edge.thumbnails import small_jpeg, thumbnail
+from trapwatch_edge.timekeeper import Timekeeper
 from trapwatch_edge.trap_settings import TrapSettings
 
 log = logging.getLogger(__name__)
 
+_MODES: dict[str, Callable[[TrapSettings, Model, Ledger], Mode]] = {
+    "sticky": Sticky,
+    "visits": Visits,
+    "cards": Cards,
+    "whole-frame": WholeFrame,
+}
+# Between two frames, a liner keeps what lands on it. A visitor comes and goes unseen.
+_LONGEST_GAP = {"sticky": timedelta(days=8), "cards": timedelta(days=8)}
+_LONGEST_GAP_FOR_VISITS = timedelta(hours=1)
+_WRONG_DATE = timedelta(days=1)  # ahead of the clock
+_SAME_CHANGE = timedelta(hours=1)  # a liner change that was noticed this long before its command
+_SPARE_BYTES = 4 * MEGABYTE  # kept free inside the ledger for counts, when the disk is low
+
 
 class Trap:
-    """Keeps nothing between frames but what is in the ledger, so a restart is like any other frame."""
+    """What it holds in memory is only a copy of the ledger, and is dropped when a transaction fails."""
 
-    def __init__(self, settings: TrapSettings, recogniser: Recogniser, ledger: Ledger) -> None:
+    def __init__(
+        self,
+        settings: TrapSettings,
+        recogniser: Recogniser,
+        ledger: Ledger,
+        clock: Callable[[], tuple[datetime, float]] = system_clock,
+    ) -> None:
         self._settings = settings
-        self._mode = settings.mode
+        self._zone_name = settings.zone_name
         self._ledger = ledger
-        self._latest: tuple[datetime, Photo] | None = None
+        self._service = Service(settings.service, ledger)
+        self._time = Timekeeper(ledger, clock)
+        self._last_shot: Shot | None = None
+        self._last_arrival = clock()[1]
+        self._loaded_mode: Mode | None = None
         self.swap(recogniser)
 
     def swap(self, recogniser: Recogniser) -> None:
         """Go on with another model. Raises TrapwatchError if the roles or rules do not fit it."""
         roles = resolve_roles(recogniser.roles, self._settings.roles)
-        self._alarm = Alarm(resolve_rules(self._settings.rules, roles), self._ledger)
-        self._recogniser, self._roles = recogniser, roles
-        self._min_score = self._settings.min_score or recogniser.min_score
+        self._alarm = Alarm(self._settings, roles, self._ledger)
+        self._model = Model(recogniser, roles, self._settings.min_score or recogniser.min_score)
+        self._loaded_mode = None
+
+    def look_at(self, frame: Frame) -> Counter[str] | None:
+        """Returns the new catches by label, or None if the trap could not see."""
+        photo = frame.load()
+        with self._transaction():
+            time = self._date(frame)
+            watch = self._ledger.note(Watch)
+            watch.disregard_after(max(time, self._time.read_system()[0]) + _WRONG_DATE, self._ledger.outbox)
+            before = watch.last_seen
+            shot = Shot.of(photo, self._settings.region, time, before if before and before <= time else None)
+            try:
+                caught, blind = self._see(shot), None
+            except CannotSeeError as error:
+                caught, blind = [], str(error)
+                if blind != watch.blind or frame.uptime is None:  # a camera would say so all night
+                    log.info("%s: not counted: %s", frame.name, blind)
+            self._ledger.add_frame(frame)
+            self._observe(watch, time, blind, frame.expect_next)
+            if watch.last_seen and not blind:
+                self._record(caught, shot, before, watch.last_seen)
+                self._service.check_liner(time, self._mode.covered() / shot.area)
+        self._last_shot, self._last_arrival = shot, self._time.read_system()[1]
+        return None if blind else _by_label(caught)
 
     def miss(self, time: datetime, reason: str) -> None:
         """The camera gave no frame."""
-        with self._ledger.transaction():
-            self._ledger.add_blind_frame(time, f"missed {secrets.token_hex(8)}", reason)
+        with self._transaction():
+            time += self._now() - self._time.read_system()[0]
+            watch = self._ledger.note(Watch)
+            self._observe(watch, time, reason, watch.expect_next)
 
     def tick(self) -> None:
-        self.apply_rules()
+        """For a live source, about once a minute."""
+        with self._transaction():
+            now, watch = self._now(), self._ledger.note(Watch)
+            watch.send_if_due(now, self._ledger.outbox)
+            self._ledger.keep(watch)
+            silence = timedelta(seconds=self._time.read_system()[1] - self._last_arrival)
+            self._service.check_sight(
+                now, watch, overdue_since=now - silence + (watch.expect_next or timedelta(0))
+            )
+            self._service.check_ages(now)
+            if (
+                self._service.check_disk(now)
+                and (lack := _SPARE_BYTES - self._ledger.catches.spare_bytes()) > 0
+            ):
+                self._ledger.catches.prune_pictures(self._ledger.catches.picture_bytes() - lack)
 
     def finish(self) -> Counter[str]:
-        """A replay has ended. Returns the catches that were still unconfirmed."""
-        return Counter()
-
-    def obey(self, command: Command) -> None:
-        with self._ledger.transaction():
-            if self._ledger.add_command(command.id) and isinstance(command, Correct):
-                seq = command.catch.rpartition("-")[2]
-                if seq.isdecimal() and self._ledger.correct(int(seq), command.label):
-                    fields = command.model_dump(include={"catch", "label", "role", "version"})
-                    self._ledger.outbox.add(Revision, datetime.now(timezone.utc), **fields)
-
-    def snapshot(self) -> Snapshot | None:
-        if self._latest is None:
-            return None
-        time, photo = self._latest
-        return Snapshot(
-            trap=self._ledger.outbox.trap,
-            time=time,
-            image=small_jpeg(photo.pixels(2), 640),
-            width=photo.width,
-            height=photo.height,
-            boxes=[],
-        )
-
-    def look_at(self, frame: Frame) -> Counter[str] | None:
-        """Record a frame and all that follows from it in one transaction.
-
-        Returns the new catches by label, or None if the trap could not see.
-        """
-        photo = frame.load()
-        blind = why_blind(photo)
-        self._latest = frame.time, photo
-        sighting = None if blind else self._sight(photo)
-        with self._ledger.transaction():
-            if sighting is None:
-                blind = blind or "no insects in view where there were some"
-                log.info("%s: not counted: %s", frame.name, blind)
-                self._ledger.add_blind_frame(frame.time, frame.digest, blind)
-                return None
-            # A frame that turns up late does not set the rules' clock back.
-            now = max(frame.time, self._last_seen() or frame.time)
-            self._alarm.clear_lapsed(now)
-            caught = self._record(frame, photo, sighting)
-            self._alarm.check(now)
-        return caught
+        """A replay has ended. Returns the catches that had no second frame."""
+        with self._transaction():
+            caught = self._mode.finish()
+            self._add(caught)
+            self._check_rules()
+            watch = self._ledger.note(Watch)
+            watch.send(self._ledger.outbox)
+            self._ledger.keep(watch)
+        return _by_label(caught)
 
     def apply_rules(self) -> None:
         """Bring the alerts in line with rules that were edited since the last frame."""
-        if now := self._rules_time():
-            with self._ledger.transaction():
-                self._alarm.check(now)
+        with self._transaction():
+            self._check_rules()
+
+    def obey(self, command: Command) -> None:
+        """Acts once for each id."""
+        with self._transaction():
+            now = self._now()
+            if not self._ledger.add_command(command.id):
+                return
+            if isinstance(command, Correct):
+                self._correct(command, now)
+            elif isinstance(command, LinerChanged):
+                self._change_liner(min(command.time, now))
+            elif isinstance(command, LureChanged):
+                self._service.change_lure(min(command.time, now))
+                self._service.check_ages(now)
+            self._check_rules()
+
+    def snapshot(self) -> Snapshot | None:
+        if not self._last_shot:
+            return None
+        boxes = [] if self._ledger.note(Watch).blind else self._mode.boxes()
+        return snapshot_of(self._ledger.outbox.trap, self._last_shot, boxes)
 
     def state(self, bad_frames: int) -> State:
-        ledger = self._ledger
-        now = datetime.now(timezone.utc)
-        rules_time = self._rules_time() or now
-        last_frame, blind = ledger.last_frame() or (None, None)
-        liner = ledger.current_liner()
+        ledger, settings, recogniser = self._ledger, self._settings, self._model.recogniser
+        watch, liner, now = ledger.note(Watch), ledger.liners.current(), self._time.peek()
+        rules_time = watch.last_seen or now
         return State(
             trap=ledger.outbox.trap,
             time=now,
-            mode=self._mode,
-            model=self._recogniser.model_id,
-            backend=self._recogniser.backend_name,
-            liner=liner,
-            totals=ledger.totals(),
-            on_liner=ledger.counts_on(liner),
-            last_7_days=ledger.counts_within(timedelta(days=7), rules_time),
-            roles=self._roles,
+            mode=settings.mode,
+            model=recogniser.model_id,
+            backend=recogniser.backend_name,
+            liner=liner.number if liner else None,
+            totals=ledger.catches.totals(),
+            on_liner=ledger.catches.on_liner(liner.number) if liner else {},
+            last_7_days=ledger.catches.between(rules_time - timedelta(days=7), rules_time),
+            roles=self._alarm.roles(),
             rules=self._alarm.states(rules_time),
             health=Health(
-                last_frame=last_frame, last_seen=self._rules_time(), blind=blind, bad_frames=bad_frames
+                last_frame=watch.last_frame,
+                last_seen=watch.last_seen,
+                blind=watch.blind,
+                bad_frames=bad_frames,
+                service=self._service.raised(),
             ),
             epoch=ledger.outbox.epoch,
             last_seq=ledger.outbox.last_seq(),
+            timezone=self._zone_name,
+            latitude=settings.latitude,
+            longitude=settings.longitude,
             commands_done=ledger.latest_commands(),
         )
 
-    def _last_seen(self) -> datetime | None:
-        """Frames dated in the future are passed over, or one wrong date would silence the rules for good."""
-        return self._ledger.last_seen(before=datetime.now(timezone.utc) + timedelta(days=1))
+    @property
+    def _mode(self) -> Mode:
+        if self._loaded_mode is None:
+            self._loaded_mode = _MODES[self._settings.mode](self._settings, self._model, self._ledger)
+        return self._loaded_mode
 
-    def _rules_time(self) -> datetime | None:
-        """The moment for which the rules were last applied."""
-        times = (self._ledger.last_looked_at(), self._last_seen())
-        return max(filter(None, times), default=None)
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        clocks = self._time.clocks
+        try:
+            with self._ledger.transaction():
+                yield
+        except BaseException:
+            self._loaded_mode, self._time.clocks = None, clocks
+            raise
 
-    def _sight(self, photo: Photo) -> counting.Sighting | None:
-        if self._mode == "cards":
-            return counting.see_another_card(self._recogniser.find(photo, self._min_score))
-        found = self._recogniser.find(photo, self._min_score * counting.FAINT_SHARE)
-        size = counting.frame_size(photo)
-        return counting.see_sticky_liner(found, self._min_score, size, self._ledger.recent_liners())
+    def _date(self, frame: Frame) -> datetime:
+        return self._follow(*self._time.date(frame))
 
-    def _record(self, frame: Frame, photo: Photo, sighting: counting.Sighting) -> Counter[str]:
-        ledger = self._ledger
-        previous = ledger.current_liner()
-        liner = sighting.liner or ledger.add_liner(frame.time)
-        if liner != previous:
-            reason = "first" if previous is None else "returned" if sighting.liner else "changed"
-            ledger.outbox.add(Liner, frame.time, liner=liner, reason=reason)
-            if previous and self._mode == "sticky":
-                log.info("%s: the liner was changed; this is liner %d", frame.name, liner)
-        ledger.add_frame(frame, counting.KnownLiner(liner, counting.frame_size(photo), sighting.marks))
+    def _now(self) -> datetime:
+        return self._follow(*self._time.now())
 
-        # What is on a liner when it first comes into view may have been there for any length of time.
-        arrived_after = ledger.last_seen(before=frame.time) if liner == previous else None
-        namings = self._recogniser.name(photo, sighting.new)
-        caught: Counter[str] = Counter()
-        for box, naming in zip(sighting.new.boxes, namings, strict=True):
-            role = self._roles[naming.label]
-            if role != "debris":
-                catch = ledger.outbox.add(
-                    Catch,
-                    frame.time,
-                    label=naming.label,
-                    role=role,
-                    confidence=round(float(naming.confidence), 3),
-                    box=[round(edge) for edge in box.tolist()],
-                    liner=liner,
-                    model=self._recogniser.model_id,
-                    crop=thumbnail(photo, box),
-                    arrived_after=arrived_after,
-                )
-                ledger.add_catch(catch)
-                caught[naming.label] += 1
-        return caught
+    def _follow(self, time: datetime, jump: Jump | None) -> datetime:
+        if jump:
+            log.warning("the clock jumped by %s; what it dated is moved along", jump.by)
+            self._ledger.redate(jump)
+            self._ledger.keep(jump.applied_to(self._ledger.note(Lure)))
+            self._loaded_mode = None
+        return time
+
+    def _see(self, shot: Shot) -> list[Caught]:
+        if blind := why_blind_in(shot.sketch):
+            raise CannotSeeError(blind)
+        if self._last_shot and shot.repeats(self._last_shot):
+            raise CannotSeeError("frozen")
+        return self._mode.see(shot)
+
+    def _observe(
+        self, watch: Watch, time: datetime, blind: str | None, expect_next: timedelta | None
+    ) -> None:
+        longest_gap = _LONGEST_GAP.get(self._settings.mode, _LONGEST_GAP_FOR_VISITS)
+        watch.add(time, blind, self._model.recogniser.model_id, longest_gap, self._ledger.outbox)
+        watch.expect_next = expect_next
+        self._ledger.keep(watch)
+        self._service.check_sight(time, watch)
+        self._service.check_ages(time)
+
+    def _record(self, caught: list[Caught], shot: Shot, before: datetime | None, now: datetime) -> None:
+        """What this frame confirms is weighed as of the one before, while all its window was still there."""
+        earlier = [one for one in caught if one.find.time != shot.time]
+        self._add(earlier)
+        if earlier and before:
+            self._alarm.check(before)
+        if len(earlier) < len(caught):
+            self._alarm.clear_lapsed(now)
+            self._add([one for one in caught if one.find.time == shot.time])
+        self._alarm.check(now)
+
+    def _add(self, caught: list[Caught]) -> None:
+        for find, liner in caught:
+            self._ledger.catches.add(find, liner)
+        if caught:
+            self._ledger.catches.prune_pictures(int(self._settings.picture_quota_mb * MEGABYTE))
+
+    def _check_rules(self) -> None:
+        if now := self._ledger.note(Watch).last_seen:
+            self._alarm.check(now)
+
+    def _correct(self, command: Correct, now: datetime) -> None:
+        """The trap's own spelling and role hold for a label that it knows."""
+        roles = self._alarm.roles()
+        alike = (label for label in roles if label.casefold() == command.label.casefold())
+        label = command.label if command.label in roles else next(alike, command.label)
+        role = self._model.roles.get(label, command.role)
+        try:
+            self._ledger.catches.correct(command.catch, label, role, command.version, now)
+        except KeyError:
+            log.warning("cannot correct catch %r: it is not in this ledger", command.catch)
+
+    def _change_liner(self, time: datetime) -> None:
+        current = self._ledger.liners.current()
+        if current and current.since >= time - (
+            _SAME_CHANGE if current.reason == "changed" else timedelta(0)
+        ):
+            return  # the frames have shown it already
+        self._add(self._mode.change_liner(time))
+        self._service.check_liner(time, 0)
+        self._service.check_ages(time)
+
+
+def _by_label(caught: list[Caught]) -> Counter[str]:
+    return Counter(one.find.label for one in caught)

@@ -2,18 +2,22 @@
 
 import json
 import sqlite3
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
+from functools import partial
 
 import numpy as np
 
-from trapwatch_core.boxes import Found
+from trapwatch_core.boxes import Found, areas
 from trapwatch_core.photos import Photo
 from trapwatch_edge.daemon import run_daemon
+from trapwatch_edge.ledger import open_ledger
 from trapwatch_edge.recogniser import Naming
+from trapwatch_edge.seeing.window import Strip
 from trapwatch_edge.settings import Settings
 from trapwatch_edge.sources import Frame
+from trapwatch_edge.trap import Trap
 
 START = datetime(2024, 6, 1, tzinfo=timezone.utc)
 WIDTH, HEIGHT = 2048, 1536
@@ -47,7 +51,7 @@ def jittered(boxes, random):
 
 @dataclass
 class Shot:
-    """What the finder and the classifier say about one frame."""
+    """What the finder and the classifier say about one frame. Its boxes are drawn in it."""
 
     boxes: object
     scores: object = 0.8
@@ -55,33 +59,69 @@ class Shot:
     day: float | None = None  # default: an hour after the last shot
     colour: tuple = (235, 210, 10)
     size: tuple = (WIDTH, HEIGHT)
+    ink: tuple = (50, 40, 10)
+    missed: object = ()  # boxes that are drawn, but that the finder does not report
 
 
 class ScriptedRecogniser:
-    model_id, backend_name, min_score = "scripted", "script", 0.4
+    backend_name, min_score = "script", 0.4
 
-    def __init__(self):
-        self.roles = {"whitefly": "pest", "thrips": "pest", "Macrolophus": "beneficial", "debris": "debris"}
-        self.boxes_named = 0
+    def __init__(self, model_id="scripted", roles=None):
+        self.model_id = model_id
+        self.roles = roles or {
+            "whitefly": "pest",
+            "thrips": "pest",
+            "Macrolophus": "beneficial",
+            "debris": "debris",
+            "unknown": "other",
+        }
+        self.boxes_named = self.pixels_searched = 0
 
     def find(self, photo, min_score):
-        boxes = np.array(photo.shot.boxes, np.float32).reshape(-1, 4)
-        found = Found(boxes, np.broadcast_to(np.float32(photo.shot.scores), len(boxes)))
-        return found[found.scores >= min_score]
+        shot = _shot_of(photo)
+        boxes = np.array(shot.boxes, np.float32).reshape(-1, 4)
+        found = Found(boxes, np.broadcast_to(np.float32(shot.scores), len(boxes)))
+        if isinstance(photo, Strip):
+            found = Found.join(
+                [_in_part(found, *placed) for placed in zip(photo.parts, photo.lefts, strict=True)]
+            )
+        self.pixels_searched += photo.pixels().size // 3
+        return found[(found.scores >= min_score) & (areas(found.boxes) > 0)]
 
     def name(self, photo, found):
-        boxes = found.boxes
-        self.boxes_named += len(boxes)
-        return [Naming(photo.shot.label, 0.9, {})] * len(boxes)
+        self.boxes_named += len(found)
+        return [self.classify(photo)] * len(found)
+
+    def classify(self, photo):
+        return Naming(_shot_of(photo).label, 0.9, {})
 
 
-class _PlainPhoto(Photo):
-    def __init__(self, shot):
+def _in_part(found, edges, left):
+    x0, y0, x1, y1 = edges
+    boxes = found.boxes.clip((x0, y0) * 2, (x1, y1) * 2) + np.array((left - x0, -y0) * 2)
+    return Found(boxes, found.scores)
+
+
+def _shot_of(photo):
+    return getattr(photo, "whole", photo).shot
+
+
+class _DrawnPhoto(Photo):
+    def __init__(self, shot, grain):
         super().__init__("shot", *shot.size)
-        self.shot = shot
+        self.shot, self._grain, self._drawn = shot, grain, {}
 
     def pixels(self, shrink=1):
-        return np.full((16, 16, 3), self.shot.colour, np.uint8)
+        if shrink not in self._drawn:
+            shot = self.shot
+            width, height = (side // shrink for side in shot.size)
+            pixels = np.tile(np.uint8(shot.colour), (1, width, 1)).repeat(height, axis=0)
+            boxes = np.vstack([np.reshape(shot.boxes, (-1, 4)), np.reshape(shot.missed, (-1, 4))])
+            for x0, y0, x1, y1 in (boxes / shrink).round().astype(int).clip(0).tolist():
+                pixels[y0:y1, x0:x1] = shot.ink
+            pixels[0, 0, 0] = self._grain  # like sensor noise, so that no two frames are the same
+            self._drawn[shrink] = pixels
+        return self._drawn[shrink]
 
 
 class ScriptedTrap:
@@ -92,6 +132,7 @@ class ScriptedTrap:
         self.recogniser = ScriptedRecogniser()
         self.settings = {"trap_id": "t1", "source": "script"}
         self.problems = []
+        self.wall, self.uptime = START, 100.0  # the clock of a trap that is `switched_on`
         self._time = START
         self._count = 0
 
@@ -99,14 +140,37 @@ class ScriptedTrap:
         shot = shot if isinstance(shot, Shot) else Shot(shot)
         self._time = self._time + timedelta(hours=1) if shot.day is None else START + timedelta(shot.day)
         self._count += 1
-        return Frame(f"shot {self._count}", self._time, str(self._count), lambda: _PlainPhoto(shot))
+        load = partial(_DrawnPhoto, shot, self._count % 256)
+        return Frame(f"shot {self._count}", self._time, str(self._count), load)
+
+    def capture(self, shot, after=timedelta(seconds=5), expect_next=None):
+        """A frame of a live camera."""
+        self.wait(after)
+        return replace(self.frame(shot), time=self.wall, uptime=self.uptime, expect_next=expect_next)
+
+    def wait(self, span):
+        self.wall, self.uptime = self.wall + span, self.uptime + span.total_seconds()
 
     def run(self, *shots, frames=None, **settings):
-        settings = Settings.model_validate({"state_dir": str(self.folder)} | self.settings | settings)
         frames = frames or map(self.frame, shots)
         return run_daemon(
-            settings, frames, self.recogniser, lambda problem: self.problems.append(str(problem))
+            self._settings(settings),
+            frames,
+            self.recogniser,
+            lambda problem: self.problems.append(str(problem)),
         )
+
+    @contextmanager
+    def switched_on(self, **settings):
+        """The Trap itself, with no daemon. Leaving the block is like a power cut: nothing is finished."""
+        settings = self._settings(settings)
+        with open_ledger(self.folder, settings.trap_id) as ledger:
+            trap = Trap(settings, self.recogniser, ledger, clock=lambda: (self.wall, self.uptime))
+            trap.apply_rules()
+            yield trap
+
+    def _settings(self, changes):
+        return Settings.model_validate({"state_dir": str(self.folder)} | self.settings | changes)
 
     def queued(self, kind):
         return queued(self.folder, kind)
@@ -116,7 +180,11 @@ class ScriptedTrap:
         return len(self.queued("catch"))
 
     def alerts(self):
-        return [(alert["state"], alert["count"]) for alert in self.queued("alert")]
+        """Those of the rules."""
+        return [(alert["state"], alert["count"]) for alert in self.queued("alert") if alert["role"]]
+
+    def service_alerts(self):
+        return [(alert["rule"], alert["state"]) for alert in self.queued("alert") if not alert["role"]]
 
 
 def query(state, sql, *values):

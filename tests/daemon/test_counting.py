@@ -80,7 +80,7 @@ def test_print_that_two_cards_share_does_not_make_them_one(trap):
 
 def test_a_liner_that_comes_back_is_not_counted_again(trap):
     card, other = scatter(31, seed=1), scatter(10, seed=2)
-    trap.run(card[:30], other, moved(card, 40j, 2))
+    trap.run(card[:30], other, other, moved(card, 40j, 2))
     assert trap.total == 41
     assert liners(trap) == [(1, "first"), (2, "changed"), (1, "returned")]
 
@@ -95,8 +95,8 @@ def test_an_arrival_seen_alone_through_fog_is_counted_once(trap):
     "gap",
     [
         Shot(scatter(9, seed=5), colour=(12, 10, 2), day=1),
-        Shot(scatter(9, seed=5), colour=(200, 225, 130), day=1),
-        Shot(NOTHING, day=1),
+        Shot(scatter(9, seed=5), colour=(200, 225, 130), ink=(195, 220, 125), day=1),
+        Shot(NOTHING, colour=(60, 90, 50), day=1),
     ],
     ids=["dark", "washed out", "covered"],
 )
@@ -115,9 +115,12 @@ def test_an_insect_missed_for_a_long_time_is_still_known(trap):
 
 def test_scores_that_flicker_around_the_threshold_do_not_creep_into_the_count(trap):
     card, random = scatter(60), np.random.default_rng(0)
-    shots = [Shot(card, np.r_[[0.8] * 20, random.normal(0.38, 0.03, 40)]) for _ in range(60)]
-    trap.run(*shots)
-    assert trap.total == (shots[0].scores >= 0.4).sum() < 40
+    shots = [Shot(card, np.r_[[0.8] * 20, random.normal(0.3, 0.08, 40)]) for _ in range(50)]
+    trap.run(*shots[:18], full_look_every=1)
+    settled = trap.total
+    trap.run(*shots[18:], full_look_every=1)
+    ever_over = (np.max([shot.scores for shot in shots], axis=0) >= 0.45).sum()
+    assert 20 <= settled == trap.total < ever_over - 5
 
 
 @pytest.mark.parametrize("later_scores", [[0.8], [0.55] * 4])
@@ -129,7 +132,7 @@ def test_a_faint_insect_is_counted_once_it_is_clear(trap, later_scores):
 
 def test_what_a_poor_first_frame_left_faint_is_counted_in_the_first_good_one(trap):
     card = scatter(30)
-    trap.run(Shot(card, [0.45] * 5 + [0.25] * 25), Shot(card, [0.7] * 5 + [0.45] * 25))
+    trap.run(Shot(card, [0.45] * 5 + [0.25] * 25, ink=(170, 150, 10)), Shot(card, [0.7] * 5 + [0.45] * 25))
     assert trap.total == 30
 
 
@@ -169,10 +172,16 @@ def test_an_insect_that_slides_in_the_glue(trap):
     assert trap.total == 9
 
 
-def test_debris_is_named_once_and_never_counted(trap):
+def test_debris_is_named_twice_and_never_counted(trap):
     card = scatter(8)
-    trap.run(Shot(card[:5], label="debris"), card, card)
-    assert (trap.total, trap.recogniser.boxes_named) == (3, 8)
+    trap.run(Shot(card[:5], label="debris"), Shot(card[:5], label="debris"), card, card)
+    assert (trap.total, trap.recogniser.boxes_named) == (3, 13)
+
+
+def test_an_insect_once_taken_for_debris_is_still_counted(trap):
+    card = scatter(5)
+    trap.run(Shot(card, label="debris"), card, card)
+    assert trap.total == 5
 
 
 def test_in_mode_cards_each_frame_counts_in_full(trap):

@@ -4,8 +4,8 @@ import pytest
 
 from daemon.stand_ins import query, scatter
 from trapwatch_core.errors import TrapwatchError
+from trapwatch_edge.alarm import Alarm
 from trapwatch_edge.ledger import open_ledger
-from trapwatch_edge.rules import Alarm
 
 
 def test_a_frame_is_recorded_whole_or_not_at_all(trap, monkeypatch):
@@ -27,7 +27,7 @@ def test_a_frame_is_recorded_whole_or_not_at_all(trap, monkeypatch):
 
     trap.run(frames=[second])
     assert (trap.total, trap.alerts()) == (9, [("raised", 9)])
-    assert query(trap.folder, "SELECT seq FROM outbox") == [(seq,) for seq in range(1, 12)]
+    assert query(trap.folder, "SELECT seq FROM outbox") == [(seq,) for seq in range(1, 13)]
 
 
 def test_a_frame_seen_before_is_skipped_even_in_mode_cards(trap):

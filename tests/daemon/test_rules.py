@@ -4,6 +4,7 @@ from daemon.stand_ins import Shot, scatter
 from trapwatch_core.errors import TrapwatchError
 
 CARD = scatter(40)
+RATIO = {"type": "ratio", "role": "pest", "pests_per_beneficial": 3, "count": 4, "window": "7d"}
 
 
 def day(number, insects, **options):
@@ -91,7 +92,7 @@ def test_editing_a_rule_takes_effect_without_a_new_frame(trap):
         ),
         ({"roles": {"aphid": "pest"}}, "roles: the model has no label 'aphid'"),
         ({"roles": {"whitefly": "debris"}}, "never counted"),
-        ({"rules": [{"role": "other", "count": 1, "window": "1d"}]}, "role 'other'"),
+        ({"roles": {"Macrolophus": "pest"}, "rules": [RATIO]}, "role 'beneficial'"),
     ],
 )
 def test_what_could_never_apply_is_refused(trap, settings, complaint):

@@ -1,4 +1,4 @@
-"""The small picture that travels with a catch, for a person to check the label by."""
+"""The small pictures that travel with a catch and a snapshot, for a person to check by."""
 
 import base64
 import io
@@ -9,18 +9,19 @@ from PIL import Image
 from trapwatch_core.arrays import Boxes, Pixels
 from trapwatch_core.crops import cut_crops
 from trapwatch_core.photos import Photo
+from trapwatch_edge.seeing.window import decoded_shrink
 
-_LONGEST_SIDE = 96
-_LARGE_FRAME = 8_000_000  # pixels; above this, full detail is not worth its memory
+CROP_SIDE = 96
 
 
 def thumbnail(photo: Photo, box: Boxes) -> str:
-    """A JPEG in base64, cut as the classifier's crops are, so that it can be trained on."""
-    (crop,) = cut_crops(photo, box[np.newaxis], full_detail=photo.width * photo.height <= _LARGE_FRAME)
-    return small_jpeg(crop, _LONGEST_SIDE)
+    """Cut as the classifier's crops are, so that it can be trained on."""
+    (crop,) = cut_crops(photo, box[np.newaxis], full_detail=decoded_shrink(photo) == 1)
+    return small_jpeg(crop, CROP_SIDE)
 
 
 def small_jpeg(pixels: Pixels, longest_side: int) -> str:
+    """In base64."""
     image = Image.fromarray(pixels)
     image.thumbnail((longest_side, longest_side))
     jpeg = io.BytesIO()

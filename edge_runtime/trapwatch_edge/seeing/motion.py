@@ -23,7 +23,7 @@ def points_of(boxes: Boxes) -> Points:
     return points
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Motion:
     """A homography: all that a flat card can do in front of a camera."""
 
@@ -37,6 +37,9 @@ class Motion:
     def then(self, other: "Motion") -> "Motion":
         return Motion(other.matrix @ self.matrix)
 
+    def reversed(self) -> "Motion":
+        return Motion(np.linalg.inv(self.matrix).astype(np.float64))
+
     def move(self, points: Points) -> Points:
         x, y, w = self.matrix @ np.stack([points.real, points.imag, np.ones(len(points))])
         moved: Points = (x + 1j * y) / w
@@ -44,6 +47,8 @@ class Motion:
 
     def move_boxes(self, boxes: Boxes) -> Boxes:
         """Each box is moved as the ellipse inside it, since turning its corners would make it grow."""
+        if self is STILL:
+            return boxes
         before = points_of(boxes)
         after = self.move(before)
         across = self.move(before + (boxes[:, 2] - boxes[:, 0]) / 2) - after
@@ -64,3 +69,6 @@ class Motion:
         correction = Motion(np.array([[1 + zoom + a, b - turn, x], [b + turn, 1 + zoom - a, y], [g, h, 1]]))
         there = Motion.similarity(1 / frame_size, -origin / frame_size)
         return self.then(there).then(correction).then(Motion.similarity(frame_size, origin))
+
+
+STILL = Motion.similarity()

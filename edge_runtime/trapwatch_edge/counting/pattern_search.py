@@ -8,7 +8,7 @@ import numpy as np
 
 from trapwatch_core.arrays import Array, Boxes, Floats
 from trapwatch_core.boxes import sizes
-from trapwatch_edge.motion import Points, points_of
+from trapwatch_edge.seeing.motion import Points, points_of
 
 NEIGHBOURS = 12  # a lead is judged on this many points
 SIZE_RATIO = 2.0  # between two boxes of one insect, at most

@@ -4,7 +4,7 @@ import numpy as np
 
 from trapwatch_core.arrays import Array, Boxes, Floats
 from trapwatch_core.boxes import sizes
-from trapwatch_edge.motion import Points, points_of
+from trapwatch_edge.seeing.motion import Points, points_of
 
 
 def pairs_within(a: Points, b: Points, radius: Floats) -> tuple[Array, Array]:
@@ -18,8 +18,8 @@ def pairs_within(a: Points, b: Points, radius: Floats) -> tuple[Array, Array]:
     return i[near], j[near]
 
 
-def pair_up(a: Boxes, b: Boxes, reach: Floats, size_ratio: float) -> tuple[Array, Array]:
-    """Indices of one-to-one pairs, the most alike first.
+def likely_pairs(a: Boxes, b: Boxes, reach: Floats, size_ratio: float) -> tuple[Array, Array]:
+    """Indices of boxes that may show the same thing, the most alike first.
 
     Centres may be `reach` apart, in pixels for each box of `a`, and sizes may differ by `size_ratio`.
     """
@@ -29,9 +29,15 @@ def pair_up(a: Boxes, b: Boxes, reach: Floats, size_ratio: float) -> tuple[Array
     size_gap = np.abs(np.log(size_a / size_b))
     order = np.argsort(np.abs(points_a[i] - points_b[j]) / size_a + size_gap / 2)
     order = order[size_gap[order] <= np.log(size_ratio)]
+    return i[order], j[order]
+
+
+def pair_up(a: Boxes, b: Boxes, reach: Floats, size_ratio: float) -> tuple[Array, Array]:
+    """Of the likely pairs, the best that use each box once."""
+    i, j = likely_pairs(a, b, reach, size_ratio)
     partner: dict[int, int] = {}
     taken: set[int] = set()
-    for from_a, from_b in zip(i[order].tolist(), j[order].tolist(), strict=True):
+    for from_a, from_b in zip(i.tolist(), j.tolist(), strict=True):
         if from_a not in partner and from_b not in taken:
             partner[from_a] = from_b
             taken.add(from_b)

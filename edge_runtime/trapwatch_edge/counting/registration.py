@@ -7,17 +7,20 @@ and because they stay put when the light changes.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
 
 from trapwatch_core.arrays import Array, Boxes, Floats
 from trapwatch_core.boxes import sizes
-from trapwatch_edge.motion import Motion, points_of
-from trapwatch_edge.pairing import pair_up
-from trapwatch_edge.pattern_search import NEIGHBOURS, SIZE_RATIO, find_pattern
+from trapwatch_edge.counting.pairing import pair_up
+from trapwatch_edge.counting.pattern_search import NEIGHBOURS, SIZE_RATIO, find_pattern
+from trapwatch_edge.seeing.motion import Motion, points_of
 
 _MIN_SHARE = 0.3  # of the insects that could pair up, beyond those that chance would pair
 _GOOD_SHARE = 0.8  # with this many paired, the search stops
+_BUMP = 0.15  # of the frame's size
+_ARRIVALS_AT_A_BUMP = 2
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,23 @@ def register(known: Pattern, seen: Pattern, min_proof: float) -> Fit | None:
             if fit.share >= _GOOD_SHARE:
                 break
     return best
+
+
+def register_few(known: Pattern, seen: Pattern) -> Motion | None:
+    """One or two insects are gone, and their likes are near by. That is no proof, but stuck ones stay."""
+    before, candidates = standing_still(known, seen).move_boxes(known.landmarks), seen.boxes[seen.solid]
+    if len(candidates) > len(before) + _ARRIVALS_AT_A_BUMP:
+        return None
+    start, fits = points_of(before), []
+    for chosen in permutations(range(len(candidates)), len(before)):
+        after = candidates[list(chosen)]
+        end = points_of(after)
+        turn = complex((end[-1] - end[0]) / (start[-1] - start[0])) if len(before) > 1 else 1
+        travel = float(np.abs(end - start).max()) / seen.frame_size
+        is_rigid = abs(abs(turn) - 1) < 0.05 and abs(turn - 1) < 0.25
+        if is_rigid and travel < _BUMP and np.abs(np.log(sizes(after) / sizes(before))).max() < math.log(1.3):
+            fits.append((travel, Motion.similarity(turn, complex(end[0] - turn * start[0]))))
+    return standing_still(known, seen).then(min(fits, key=lambda fit: fit[0])[1]) if fits else None
 
 
 def standing_still(known: Pattern, seen: Pattern) -> Motion:

@@ -1,0 +1,225 @@
+"""Does the trap count each insect once? Time-lapses of real cards: `python benchmarks/count_once.py`.
+
+Insects are painted out of a card and come back in stages. Each catch is then put back on the card and
+matched with what one `detect` of the untouched card finds. Choose thresholds with `--split train`.
+"""
+
+import argparse
+import json
+import sqlite3
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from shared import REPOSITORY, data_folder, print_table
+from trapwatch_core.arrays import Array, Boxes
+from trapwatch_core.boxes import centres, iou, sizes
+from trapwatch_core.bundle import Bundle
+from trapwatch_core.photos import Photo, photos_in
+from trapwatch_edge.counting.pairing import pair_up
+from trapwatch_edge.ledger import open_ledger
+from trapwatch_edge.recogniser import Recogniser
+from trapwatch_edge.sources import Frame
+from trapwatch_edge.trap import Trap
+from trapwatch_edge.trap_settings import TrapSettings
+
+sys.path.append(str(REPOSITORY / "tests"))
+from daemon.timelapse import BREEZY, CALM, ROUGH, Card, Weather
+
+WEATHERS = {"calm": CALM, "breezy": BREEZY, "rough": ROUGH}
+START, INTERVAL = datetime(2024, 7, 1, tzinfo=timezone.utc), timedelta(minutes=10)
+SHARES = [0.3, 0.3, 0.45, 0.45, 0.6, 0.6, 0.75, 0.75, 0.9, 0.9] + [1] * 8
+BUMP = (70, -45, 3)  # pixels, pixels and degrees
+SMALL = 0.4  # shrinks an 18 MP greenhouse card to 3 MP, and its whiteflies with it
+
+
+@dataclass(frozen=True)
+class Take:
+    jpeg: bytes
+    matrix: Array  # from the card to the frame
+    before: str = ""  # "restart" or "swap"
+
+
+def season(card: Card, weather: Weather) -> Iterator[Take]:
+    """Arrivals in six stages, with all that can happen to a trap in between."""
+    pixels, there = card.full, None
+    for step, share in enumerate(SHARES):
+        if share != there:
+            pixels, there = card.with_insects(round(share * len(card.boxes))), share
+        scene = card.with_passer_by(pixels) if step in (3, 7, 12) else pixels
+        bump = BUMP if 5 <= step < 9 else (0, 0, 0)
+        if step == 4:
+            yield Take(*card.photograph(scene // 8, weather))
+        if step == 10:
+            yield Take(*card.photograph(cv2.GaussianBlur(scene, (0, 0), 7), weather))
+        yield Take(*card.photograph(scene, weather, bump), before={3: "swap", 7: "restart"}.get(step, ""))
+
+
+def quiet(card: Card, weather: Weather, frames: int) -> Iterator[Take]:
+    for step in range(frames):
+        scene = card.with_passer_by(card.full) if step % 25 == 12 else card.full
+        yield Take(*card.photograph(scene, weather), before="restart" if step % 100 == 50 else "")
+
+
+def trickle(card: Card, weather: Weather) -> Iterator[Take]:
+    """A clean card, and then one or two insects in every frame."""
+    counts = np.cumsum(np.resize([1, 2], len(card.boxes)))
+    for count in [0] * 8 + counts[counts < len(card.boxes)].tolist() + [len(card.boxes)] * 8:
+        yield Take(*card.photograph(card.with_insects(count), weather))
+
+
+@dataclass(frozen=True)
+class Result:
+    boxes: Boxes  # of the catches, on the card
+    frames: Array  # in which each was first seen
+    liners: int
+
+
+def count(takes: Iterable[Take], models: list[Recogniser], **settings: object) -> Result:
+    """It starts with the first model, and swaps to the last."""
+    matrices, model = [], models[0]
+    with tempfile.TemporaryDirectory() as folder, open_ledger(Path(folder), "benchmark") as ledger:
+        start = partial(Trap, TrapSettings.model_validate(settings), ledger=ledger)
+        trap = start(model)
+        for number, take in enumerate(takes):
+            if take.before == "swap":
+                trap.swap(model := models[-1])
+            if take.before == "restart":
+                trap = start(model)
+            load = partial(Photo.from_bytes, take.jpeg, "frame")
+            trap.look_at(Frame("frame", START + number * INTERVAL, str(number), load))
+            matrices.append(cv2.invertAffineTransform(take.matrix))
+        trap.finish()
+        liners = trap.state(0).liner
+        with closing(sqlite3.connect(Path(folder) / "ledger.sqlite")) as database:
+            rows = database.execute("SELECT payload FROM outbox WHERE kind = 'catch'")
+            catches = [json.loads(payload) for (payload,) in rows]
+    times = [datetime.fromisoformat(catch["time"].replace("Z", "+00:00")) for catch in catches]
+    frames = np.array([(time - START) // INTERVAL for time in times], int)
+    boxes = np.array([catch["box"] for catch in catches], float).reshape(-1, 4)
+    for box, frame in zip(boxes, frames, strict=True):
+        box += np.tile(matrices[frame] @ [*centres(box), 1] - centres(box), 2)
+    return Result(boxes, frames, liners or 0)
+
+
+def match(expected: Boxes, boxes: Boxes) -> tuple[Array, Array]:
+    return pair_up(expected, boxes, 0.75 * sizes(expected), size_ratio=3)
+
+
+def score(reference: Boxes, caught: Boxes) -> Counter[str]:
+    """A catch with no partner is a double if it is on another catch, and otherwise an extra."""
+    _, matched = match(reference, caught)
+    kept, doubles = matched.tolist(), 0
+    for index in np.setdiff1d(np.arange(len(caught)), matched):
+        others, middle = caught[kept], centres(caught[index])
+        is_inside = ((others[:, :2] < middle) & (middle < others[:, 2:])).all(axis=1)
+        doubles += bool((is_inside | (iou(caught[index], others) > 0.3)).any())
+        kept.append(index)
+    missed, extra = len(reference) - len(matched), len(caught) - len(matched) - doubles
+    return Counter(found=len(reference), caught=len(caught), missed=missed, double=doubles, extra=extra)
+
+
+def detected(photo: Photo, model: Recogniser) -> Boxes:
+    return np.array([insect.box for insect in model.detect(photo)]).reshape(-1, 4)
+
+
+def report_seasons(paths: list[Path], models: list[Recogniser]) -> None:
+    sums = {name: Counter[str]() for name in WEATHERS}
+    for seed, path in enumerate(paths):
+        card, reference = Card(path, seed), detected(Photo.open(path), models[-1])
+        for name, weather in WEATHERS.items():
+            result = count(season(card, weather), models)
+            sums[name].update(score(reference, result.boxes))
+            sums[name].update(
+                liners=result.liners - 1,
+                labelled=len(card.boxes),
+                real=len(match(card.boxes.astype(float), result.boxes)[0]),
+                real_found=len(match(card.boxes.astype(float), reference)[0]),
+            )
+    print(f"\n{len(paths)} cards; `detect` finds {sums['calm']['found']}", end=" ")
+    print(f"and with them {sums['calm']['real_found']} of the {sums['calm']['labelled']} labelled insects")
+    header = ["Weather", "Caught", "Missed", "Double", "Missed + double", "Extra", "Labelled", "False liners"]
+    rows = (
+        [
+            *(name, n["caught"], n["missed"], n["double"]),
+            *(f"{part / n['found']:.1%}" for part in (n["missed"] + n["double"], n["extra"])),
+            *(n["real"], n["liners"]),
+        ]
+        for name, n in sums.items()
+    )
+    print_table(header, rows)
+
+
+def report_quiet(paths: list[Path], models: list[Recogniser], frames: int) -> None:
+    rows = []
+    for seed, (path, name) in enumerate(zip(paths, [*WEATHERS] * len(paths), strict=False)):
+        card = Card(path, seed)
+        takes = list(season(card, WEATHERS[name]))
+        result = count([*takes, *quiet(card, WEATHERS[name], frames)], models)
+        added = int((result.frames >= len(takes)).sum())
+        rows.append([path.name, name, len(result.frames) - added, added])
+    print_table(["Card", "Weather", "Caught before", f"Added by {frames} frames with no arrival"], rows)
+
+
+def report_skipping(paths: list[Path], model: Recogniser) -> None:
+    sums, sides = {name: Counter[str]() for name in ("calm", "breezy")}, []
+    for seed, path in enumerate(paths):
+        card = Card(path, seed, SMALL)
+        insects = card.boxes.astype(float)
+        sides += sizes(insects).tolist()
+        for name, total in sums.items():
+            takes = list(trickle(card, WEATHERS[name]))
+            on, off = (
+                set(match(insects, count(takes, [model], **settings).boxes)[0].tolist())
+                for settings in ({}, {"full_look_every": 1})
+            )
+            total.update(on=len(on), off=len(off), only_off=len(off - on), only_on=len(on - off))
+    print(f"\n{len(sides)} pale insects on {len(paths)} cards, in boxes of {min(sides):.0f} px and up")
+    rows = ([name, n["on"], n["off"], n["only_off"], n["only_on"]] for name, n in sums.items())
+    print_table(["Weather", "Caught, skipping", "Caught, not skipping", "Lost by it", "Gained by it"], rows)
+
+
+def float_starter() -> Bundle:
+    """Another model to swap from: the starter's finder before it was quantised."""
+    starter = Bundle.open(None)
+    finder = starter.manifest.finder
+    finder = finder.model_copy(update={"graphs": {"float32": finder.graphs["float32"]}})
+    return Bundle(starter.manifest.model_copy(update={"name": "float", "finder": finder}), starter.files)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["seasons", "quiet", "skipping"])
+    parser.add_argument("--split", choices=["train", "test"], default="test")
+    parser.add_argument("--cards", type=int, default=30, help="at most this many")
+    parser.add_argument("--quiet-cards", type=int, default=3)
+    parser.add_argument("--quiet-frames", type=int, default=500)
+    options = parser.parse_args()
+    cv2.setNumThreads(1)
+    field, greenhouse = (
+        photos_in(data_folder() / name / options.split) for name in ("cards-spohf", "cards-4tu")
+    )
+
+    def some(paths: list[Path], count: int) -> list[Path]:
+        return paths[:: max(len(paths) // count, 1)][:count]
+
+    with Recogniser(float_starter(), threads=1) as first, Recogniser(threads=1) as starter:
+        if "seasons" in options.parts:
+            report_seasons(some(field, options.cards), [first, starter])
+        if "quiet" in options.parts:
+            report_quiet(some(field, options.quiet_cards), [first, starter], options.quiet_frames)
+        if "skipping" in options.parts:
+            report_skipping(some(greenhouse, options.cards), starter)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Decides which boxes are new catches. Each mode has its file: sticky, visits, cards and whole_frame."""

@@ -1,0 +1,1 @@
+"""From the pixels of a frame to boxes, looking only where it has changed."""

@@ -1,0 +1,47 @@
+"""A frame as the counting sees it."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+import numpy as np
+
+from trapwatch_core.photos import Photo
+from trapwatch_edge.seeing.sketch import Sketch
+from trapwatch_edge.seeing.window import Edges, Window, decoded_shrink, edges_of
+
+
+@dataclass(frozen=True)
+class Shot:
+    photo: Photo
+    edges: Edges  # of the region of interest
+    sketch: Sketch  # of that region
+    time: datetime
+    previous: datetime | None  # the last time before it that the trap could see
+
+    @classmethod
+    def of(cls, photo: Photo, region: list[float], time: datetime, previous: datetime | None) -> "Shot":
+        edges = edges_of(photo, region)
+        return cls(photo, edges, Sketch.of(photo, edges), time, previous)
+
+    @cached_property
+    def view(self) -> Window:
+        return Window(self.photo, [self.edges])
+
+    @property
+    def area(self) -> int:
+        x0, y0, x1, y1 = self.edges
+        return (x1 - x0) * (y1 - y0)
+
+    @property
+    def frame_size(self) -> float:
+        """The side of a square with the frame's area."""
+        return math.sqrt(self.photo.width * self.photo.height)
+
+    def repeats(self, other: "Shot") -> bool:
+        """A working sensor never gives the same noise twice."""
+        shrink = decoded_shrink(self.photo)
+        return np.array_equal(self.sketch.planes, other.sketch.planes) and np.array_equal(
+            self.photo.pixels(shrink), other.photo.pixels(shrink)
+        )
