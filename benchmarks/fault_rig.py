@@ -20,7 +20,7 @@ from paho.mqtt.client import CallbackAPIVersion, Client
 
 from trapwatch_core.boxes import Found
 from trapwatch_core.photos import Photo
-from trapwatch_edge.cameras.capture import uptime
+from trapwatch_edge.clock import system_clock
 from trapwatch_edge.daemon import run_daemon
 from trapwatch_edge.ledger import open_ledger
 from trapwatch_edge.recogniser import Naming
@@ -116,9 +116,8 @@ class Daemon:
         while not self.must_end.value:
             if number < self.limit.value:
                 self.shown.value = max(self.shown.value, number + 1)
-                when = datetime.now(timezone.utc) if self.is_camera else START + number * STEP
-                live = (uptime(), timedelta(seconds=1)) if self.is_camera else ()
-                yield Frame(f"frame {number}", when, str(number), partial(self.scene.photo, number), *live)
+                when, uptime = system_clock() if self.is_camera else (START + number * STEP, None)
+                yield Frame(f"frame {number}", when, str(number), partial(self.scene.photo, number), uptime)
                 number += 1
                 time.sleep(self.pause)
             else:

@@ -1,3 +1,4 @@
+import json
 import os
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 
 from drawn import draw_card
 from support import json_lines, trapwatch
+from trapwatch.main import parse
 from trapwatch_core.boxes import Found
 from trapwatch_edge import power
 from trapwatch_edge.bench import STAGES, agreement
@@ -62,3 +64,10 @@ def test_a_pis_power(tmp_path, monkeypatch):
     (tmp_path / "vcgencmd").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     assert power.watts_now() == 1.5
+
+
+def test_tensorrt_is_timed_too_and_compared_with_the_cpu(gpu, capsys):
+    args = parse(["bench", "--backend", "tensorrt", "--frames", "1", "--threads", "1", "--json"])
+    assert args.command.run(args) == 0
+    on_cpu, on_gpu = map(json.loads, capsys.readouterr().out.splitlines())
+    assert (on_cpu["backend"], on_gpu["backend"]) == ("onnxruntime", "tensorrt") and on_gpu["agreement"] > 0.8

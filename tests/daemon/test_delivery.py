@@ -1,7 +1,10 @@
 import base64
 import io
 import socket
+import time
 from contextlib import closing
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -44,9 +47,9 @@ def test_topics_and_payloads(trap, mosquitto):
     }
     assert catches[2]["box"] == card[2].round().tolist()
     assert Image.open(io.BytesIO(base64.b64decode(catches[0]["crop"]))).format == "JPEG"
-    events = catches + alerts + liners
-    assert sorted(event["seq"] for event in events) == list(range(1, 8))
-    assert len({event["id"] for event in events}) == 7
+    events = catches + alerts + liners + payloads(messages, "observation")
+    assert sorted(event["seq"] for event in events) == list(range(1, len(events) + 1))
+    assert len({event["id"] for event in events}) == len(events)
     assert {event["trap"] for event in events} == {"007"}
 
     retained = mosquitto.listen().so_far()
@@ -60,7 +63,11 @@ def test_topics_and_payloads(trap, mosquitto):
     assert (state["totals"], state["on_liner"], state["last_7_days"]) == tuple(
         {"whitefly": n} for n in (3, 3, 1)
     )
-    assert (state["epoch"], state["last_seq"], state["backend"]) == (catches[0]["epoch"], 7, "script")
+    assert (state["epoch"], state["last_seq"], state["backend"]) == (
+        catches[0]["epoch"],
+        len(events),
+        "script",
+    )
     assert [(rule["label"], rule["raised"]) for rule in state["rules"]] == [
         ("whitefly", True),
         ("thrips", False),
@@ -109,10 +116,11 @@ def test_a_broker_that_dies_and_returns_during_a_run_gets_everything(trap, mosqu
     card, listeners = scatter(9), []
 
     def frames():
-        yield trap.frame(card[:3])
+        yield from (trap.frame(card[:3]), trap.frame(card[:3]))
+        yield from idle_until(lambda: not undelivered(trap))
         mosquitto.stop()
-        yield trap.frame(card[:6])
-        assert undelivered(trap) == ["catch"] * 3
+        yield from (trap.frame(card[:6]), trap.frame(card[:6]))
+        assert undelivered(trap).count("catch") == 3
         mosquitto.start()
         listeners.append(mosquitto.listen())
         yield trap.frame(card)
@@ -146,7 +154,6 @@ def test_alerts_go_ahead_of_a_backlog(trap, mosquitto):
 
 
 def test_a_refusal_shows_in_the_state_and_is_tried_again_later(trap, mosquitto, monkeypatch):
-    monkeypatch.setattr(refusals, "_REMEMBER_SECONDS", 0.3)
     mosquitto.restart(acl="topic readwrite #\ntopic deny trapwatch/t1/catch\n")
     listener, card = mosquitto.listen(), scatter(3)
 
@@ -155,6 +162,7 @@ def test_a_refusal_shows_in_the_state_and_is_tried_again_later(trap, mosquitto, 
         yield from idle_until(lambda: listener.state()["health"].get("delivery"))
         assert listener.state()["health"]["delivery"] == ["trapwatch/t1/catch: Not authorized"]
         mosquitto.allow_all()
+        monkeypatch.setattr(refusals, "time", SimpleNamespace(monotonic=count(time.monotonic(), 20).__next__))
         yield from idle_until(lambda: not undelivered(trap))
 
     assert trap.run(frames=frames(), broker=mosquitto.url).exit_code == 0

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from support import REPOSITORY
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.mqtt import BrokerAddress
+from trapwatch_core.windows import parse_window
 from trapwatch_edge.settings import Settings, load_settings
-from trapwatch_edge.trap_settings import parse_window
 
 EXAMPLE = REPOSITORY / "edge_runtime" / "deploy" / "trap.toml"
 RULE = '[[rules]]\nlabel = "whitefly"\n'
@@ -87,7 +87,7 @@ def test_a_file_saved_by_notepad(tmp_path):
         (RULE + 'count = true\nwindow = "7d"', "rules.0.count: "),
         (RULE + 'count = 5\nwindow = "7"', "rules.0.window: .*'7d'"),
         (RULE + 'count = 5\nwindow = "0d"', "rules.0.window: "),
-        (RULE + "count = 5", "rules.0.window: .*required"),
+        (RULE + "count = 5", "rules.0: .*needs window"),
         (RULE + 'role = "pest"\ncount = 5\nwindow = "7d"', "either label or role"),
         ("mode = sticky", "not valid TOML.*line 1"),
     ],

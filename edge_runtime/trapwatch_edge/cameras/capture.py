@@ -16,6 +16,7 @@ from trapwatch_edge.cameras.hours import ALL_DAY, ActiveHours
 from trapwatch_edge.cameras.lamp import Lamp
 from trapwatch_edge.cameras.process import CameraError, CameraProcess
 from trapwatch_edge.cameras.settings import CameraSettings, seconds_in
+from trapwatch_edge.clock import system_clock
 from trapwatch_edge.sources import PAUSE_SECONDS, Frame, Missed
 
 log = logging.getLogger(__name__)
@@ -28,9 +29,9 @@ _REPEATS_OF_A_FROZEN_CAMERA = 2  # a video encoder may repeat a still scene once
 _Burst = tuple[list[Frame], CameraError | None]
 
 
-def uptime() -> float:
-    """Seconds on a clock that is never set, and that runs on during a suspend."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
+def _uptime() -> float:
+    """A clock that is never set, and that runs on during a suspend."""
+    return system_clock()[1]
 
 
 class Camera:
@@ -45,10 +46,10 @@ class Camera:
         self._settings = settings
         self._zone = zone
         # Insects that move need frequent frames. Stuck ones need a second frame to confirm them.
-        self._interval = seconds_in(settings.interval or ("2s" if mode == "visits" else "10m"))
+        self._interval = seconds_in(settings.interval or ("10m" if mode == "sticky" else "2s"))
         self._burst = settings.burst or (3 if mode == "sticky" else 1)
         self._hours = ActiveHours.parse(settings.active_hours) if settings.active_hours else ALL_DAY
-        self._due = uptime()
+        self._due = _uptime()
         self._is_wanted_now = False
         self._checksum, self._repeats = 0, 0
         self.lamp = Lamp(settings.lamp_on, settings.lamp_off)
@@ -62,13 +63,13 @@ class Camera:
         retry_seconds = _FIRST_RETRY_SECONDS
         while True:
             yield from self._wait_until_due()
-            self._due, self._is_wanted_now = uptime() + self._interval, False
+            self._due, self._is_wanted_now = _uptime() + self._interval, False
             frames, failure = yield from self._take_burst(self._burst)
             if failure:
                 log.warning("camera %s: %s; restarting it in %g s", self.name, failure, retry_seconds)
                 self._process.close()
                 self.restarts += 1
-                self._due = uptime() + retry_seconds
+                self._due = _uptime() + retry_seconds
             retry_seconds = (
                 min(2 * retry_seconds, _LONGEST_RETRY_SECONDS) if failure else _FIRST_RETRY_SECONDS
             )
@@ -106,12 +107,12 @@ class Camera:
                 for number in range(count):
                     yield from _pause(gap if number else 0)
                     rgb = yield from self._process.grab()
-                    now = datetime.now(timezone.utc)
+                    now, since_boot = system_clock()
                     name = f"{self.name} at {now:%Y-%m-%d %H:%M:%S} UTC"
                     load = partial(Photo.from_array, rgb, name)
                     # Each capture is news, even of the same pixels, or a frozen camera would go unseen.
                     frames.append(
-                        Frame(name, now, secrets.token_hex(16), load, uptime(), timedelta(seconds=gap))
+                        Frame(name, now, secrets.token_hex(16), load, since_boot, timedelta(seconds=gap))
                     )
                     self._check_for_repeats(rgb)
         except CameraError as error:
@@ -128,19 +129,19 @@ class Camera:
 
     def _time_to_next(self) -> timedelta:
         now = datetime.now(timezone.utc)
-        due = now + timedelta(seconds=max(self._due - uptime(), 0))
+        due = now + timedelta(seconds=max(self._due - _uptime(), 0))
         return self._hours.first_moment_from(due, self._zone) - now
 
     def _wait_until_due(self) -> Iterator[None]:
         """The time is asked for again and again, since the clock may be set meanwhile."""
-        lamp_retry = uptime() + _LAMP_RETRY_SECONDS
+        lamp_retry = _uptime() + _LAMP_RETRY_SECONDS
         yield None
         while (seconds := self._time_to_next().total_seconds()) > 0 and not self._is_wanted_now:
             if seconds > _WORTH_CLOSING_SECONDS:
                 self._process.close()
-            if uptime() > lamp_retry:
+            if _uptime() > lamp_retry:
                 self.lamp.switch_off()
-                lamp_retry = uptime() + _LAMP_RETRY_SECONDS
+                lamp_retry = _uptime() + _LAMP_RETRY_SECONDS
             yield from _pause(min(seconds, PAUSE_SECONDS))
 
     def close(self) -> None:
@@ -149,7 +150,7 @@ class Camera:
 
 
 def _pause(seconds: float) -> Iterator[None]:
-    end = uptime() + seconds
-    while (left := end - uptime()) > 0:
+    end = _uptime() + seconds
+    while (left := end - _uptime()) > 0:
         time.sleep(min(left, PAUSE_SECONDS))
         yield None

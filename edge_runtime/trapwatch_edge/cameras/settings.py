@@ -4,8 +4,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, model_validator
 
+from trapwatch_core.windows import parse_window
 from trapwatch_edge.cameras.hours import ActiveHours
-from trapwatch_edge.trap_settings import Section, parse_window
+from trapwatch_edge.trap_settings import Section
 
 
 def check_span(text: str) -> str:
