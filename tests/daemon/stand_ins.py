@@ -195,3 +195,12 @@ def query(state, sql, *values):
 def queued(state, kind):
     rows = query(state, "SELECT payload FROM outbox WHERE kind = ? ORDER BY seq", kind)
     return [json.loads(payload) for (payload,) in rows]
+
+
+SMALL = (640, 480)
+_SMALL_CARD = scatter(60, sizes=(30, 50)) * SMALL[0] / WIDTH
+
+
+def small(insects, first=0, **options):
+    """A frame that is quick to draw, with so many of the insects of one card."""
+    return Shot(_SMALL_CARD[first : first + insects], size=SMALL, **options)

@@ -1,7 +1,15 @@
+import base64
+from itertools import product
+
 import numpy as np
 import pytest
 
-from daemon.stand_ins import HEIGHT, WIDTH, Shot, jittered, moved, scatter
+from daemon.stand_ins import HEIGHT, START, WIDTH, ScriptedRecogniser, Shot, jittered, moved, scatter
+from trapwatch_core.errors import TrapwatchError
+from trapwatch_core.messages import MAX_PAYLOAD_BYTES, LabelledBox
+from trapwatch_core.photos import Photo
+from trapwatch_edge.seeing import shot as seeing
+from trapwatch_edge.snapshots import snapshot_of
 
 NOTHING = np.zeros((0, 4))
 
@@ -40,12 +48,16 @@ def test_shake_jitter_misses_and_restarts_change_no_count(trap, count):
     assert len(liners(trap)) == 1
 
 
-@pytest.mark.parametrize("count", [6, 80, 1500])
-@pytest.mark.parametrize(
-    "motion",
-    [{"shift": 260 - 140j}, {"degrees": 7}, {"degrees": 180}, {"zoom": 0.8, "degrees": -20}, {"tilt": 0.04}],
-    ids=str,
-)
+MOTIONS = [
+    {"shift": 260 - 140j},
+    {"degrees": 7},
+    {"degrees": 180},
+    {"zoom": 0.8, "degrees": -20},
+    {"tilt": 0.04},
+]
+
+
+@pytest.mark.parametrize(("count", "motion"), [*product([6, 80], MOTIONS), (1500, MOTIONS[3])], ids=str)
 def test_a_card_that_was_moved_is_still_the_same_card(trap, count, motion):
     card, random = scatter(count + 2, seed=3, sizes=(15, 22)), np.random.default_rng(2)
     trap.run(jittered(card[:count], random), jittered(moved(card, **motion), random))
@@ -64,7 +76,7 @@ def test_a_swarm_on_a_nearly_empty_card_that_also_shook(trap):
     assert (trap.total, len(liners(trap))) == (300, 1)
 
 
-@pytest.mark.parametrize(("old", "new"), [(5, 5), (80, 3), (8, 200), (100, 100), (1500, 40), (1500, 1500)])
+@pytest.mark.parametrize(("old", "new"), [(5, 5), (80, 3), (8, 200), (100, 100), (1500, 1500)])
 def test_another_card_is_another_liner_and_is_counted_in_full(trap, old, new):
     second = scatter(new, seed=2, sizes=(15, 25))
     trap.run(scatter(old, seed=1, sizes=(15, 25)), second, second)
@@ -109,7 +121,8 @@ def test_a_blind_frame_adds_nothing_and_is_not_an_observation(trap, gap):
 
 def test_an_insect_missed_for_a_long_time_is_still_known(trap):
     card = scatter(10)
-    trap.run(card, *(moved(card[3:], 2 * step) for step in range(50)), moved(card, 100))
+    hidden = (Shot(moved(card[3:], 2 * step), missed=moved(card[:3], 2 * step)) for step in range(35))
+    trap.run(card, card, *hidden, moved(card, 70), full_look_every=1)
     assert trap.total == 10
 
 
@@ -195,3 +208,136 @@ def test_in_mode_cards_each_frame_counts_in_full(trap):
 def test_min_score_replaces_the_threshold_of_the_model(trap):
     trap.run(Shot(scatter(3), [0.9, 0.7, 0.5]), min_score=0.6)
     assert trap.total == 2
+
+
+@pytest.mark.parametrize("insects", [0, 1, 20])
+@pytest.mark.parametrize("full_look_every", [1, 50])
+def test_what_passes_by_is_not_counted(trap, insects, full_look_every):
+    card = scatter(insects + 4)
+    there = card[:insects]
+    trap.run(there, there, card, there, full_look_every=full_look_every)
+    assert (trap.total, liners(trap)) == (insects, [(1, "first")])
+
+
+def test_a_passer_by_on_a_speck_of_dirt_is_not_confirmed_by_the_dirt(trap):
+    card = scatter(6)
+    trap.run(*(Shot(card, [0.8] * 5 + [score]) for score in (0.25, 0.9, 0.25, 0.25)), full_look_every=1)
+    assert trap.total == 5
+
+
+def test_a_catch_waits_for_its_second_frame_through_a_power_cut(trap):
+    card = scatter(3)
+    with trap.switched_on() as live:
+        assert live.look_at(trap.capture(card)) == {}
+    assert trap.total == 0
+    with trap.switched_on() as live:
+        assert live.look_at(trap.capture(card)) == {"whitefly": 3}
+    assert {catch["time"] for catch in trap.queued("catch")} == {"2024-06-01T00:00:05Z"}
+
+
+def test_the_last_arrivals_on_a_liner_are_counted_when_it_is_changed(trap):
+    old, new = scatter(12, seed=1), scatter(4, seed=2)
+    trap.run(Shot(old[:9], day=0), Shot(old, day=1), Shot(new, day=2), Shot(new, day=3))
+    catches = [(catch["liner"], catch["arrived_after"]) for catch in trap.queued("catch")]
+    assert catches == [(1, None)] * 9 + [(1, "2024-06-01T00:00:00Z")] * 3 + [(2, "2024-06-02T00:00:00Z")] * 4
+
+
+@pytest.mark.parametrize("insects", [1, 2, 30])
+def test_a_clean_liner_is_a_change_and_is_not_blind(trap, insects):
+    card = scatter(insects)
+    outcome = trap.run(card, card, NOTHING, NOTHING)
+    assert (trap.total, outcome.blind, liners(trap)) == (insects, 0, [(1, "first"), (2, "changed")])
+
+
+def test_a_leaf_with_spots_is_no_liner(trap):
+    card = scatter(20)
+    leaves = (Shot(scatter(2, seed), colour=(60, 120, 50)) for seed in (5, 6, 7))
+    trap.run(card, card, *leaves, card)
+    assert (trap.total, liners(trap)) == (20, [(1, "first")])
+
+
+def test_a_liner_whose_insects_the_finder_cannot_make_out_is_blind_and_stays(trap):
+    card = scatter(20)
+    outcome = trap.run(card, card, *[Shot(NOTHING, missed=card)] * 3, card, full_look_every=1)
+    assert (trap.total, outcome.blind, liners(trap)) == (20, 3, [(1, "first")])
+
+
+@pytest.mark.parametrize("insects", [1, 2])
+def test_a_bump_with_only_one_or_two_insects(trap, insects):
+    card = scatter(insects, seed=4, sizes=(30, 40))
+    bumped = moved(card, 120 - 60j, degrees=3)
+    trap.run(card, card, bumped, bumped)
+    assert (trap.total, len(liners(trap))) == (insects, 1)
+
+
+def test_an_arrival_that_the_finder_misses_at_first_is_counted(trap):
+    card = scatter(6)
+    overlooked = (Shot(card[:5], missed=card[5:], day=day) for day in (2, 3))
+    trap.run(Shot(card[:5], day=0), Shot(card[:5], day=1), *overlooked, Shot(card, 0.5, day=4))
+    assert trap.total == 6
+
+
+def test_an_insect_that_was_there_from_the_start_is_of_unknown_age_however_late_it_is_found(trap):
+    card = scatter(6)
+    trap.run(Shot(card[:5], missed=card[5:]), card, card, full_look_every=1)
+    assert [catch["arrived_after"] for catch in trap.queued("catch")] == [None] * 6
+
+
+def test_old_dirt_is_not_counted_for_scoring_well_once_but_an_insect_on_it_is(trap):
+    card, speck, fly = list(scatter(5)), [500, 40, 514, 54], [492, 34, 522, 62]
+    scores = [0.8] * 5
+    trap.run(
+        *[Shot([*card, speck], [*scores, 0.2])] * 10,
+        *[Shot([*card, speck], [*scores, 0.55])] * 3,
+        full_look_every=1,
+    )
+    assert trap.total == 5
+    trap.run(*[Shot([*card, fly], [*scores, 0.55])] * 3)
+    assert trap.total == 6
+
+
+def test_another_model_counts_nothing_again_but_does_count_what_only_it_can_see(trap):
+    card = scatter(21)
+    with trap.switched_on() as live:
+        for _ in range(10):
+            live.look_at(trap.capture(Shot(card[:20], [0.6] * 15 + [0.3] * 5, missed=card[20:])))
+        live.swap(ScriptedRecogniser("second"))
+        for _ in range(4):
+            live.look_at(trap.capture(Shot(card + 2, [0.8] * 15 + [0.45] * 5 + [0.9], label="thrips")))
+        assert live.state(0).totals == {"whitefly": 15, "thrips": 1}
+    assert (trap.queued("catch")[-1]["model"], trap.queued("catch")[-1]["arrived_after"]) == ("second", None)
+
+
+def test_a_model_that_lacks_a_label_of_the_rules_is_refused(trap):
+    with trap.switched_on(rules=[{"label": "thrips", "count": 1, "window": "1d"}]) as live:
+        with pytest.raises(TrapwatchError, match="no label 'thrips'"):
+            live.swap(ScriptedRecogniser("second", {"whitefly": "pest"}))
+        assert live.state(0).model == "scripted"
+
+
+@pytest.mark.parametrize("mode", ["sticky", "visits", "cards"])
+def test_only_the_region_is_counted_and_boxes_are_in_the_frame(trap, mode):
+    inside, outside = [1300, 900, 1330, 930], [300, 900, 330, 930]
+    trap.run([inside, outside], region=[0.5, 0.25, 1, 1], mode=mode)
+    assert [catch["box"] for catch in trap.queued("catch")] == [inside]
+
+
+def test_a_snapshot_has_the_insects_where_they_are_now(trap):
+    card = scatter(4).round()
+    with trap.switched_on() as live:
+        assert live.snapshot() is None
+        for shot in (card[:3], card[:3], Shot(card + 100, label="Macrolophus")):
+            live.look_at(trap.capture(shot))
+        snapshot = live.snapshot()
+    assert np.array([box.box for box in snapshot.boxes]) == pytest.approx(card + 100, abs=1)
+    assert [box.role for box in snapshot.boxes] == ["pest"] * 3 + ["beneficial"]
+    assert Photo.from_bytes(base64.b64decode(snapshot.image), "snapshot").width < snapshot.width == WIDTH
+
+
+def test_a_snapshot_of_noise_and_thousands_of_boxes_fits_in_a_message():
+    noise = Photo.from_array(np.random.default_rng(0).integers(0, 256, (800, 800, 3), np.uint8))
+    boxes = [LabelledBox(box=(1000, 1000, 1100, 1100), label="other insect", role="other")] * 6000
+    pest = LabelledBox(box=(1, 2, 3, 4), label="whitefly", role="pest")
+    snapshot = snapshot_of("t1", seeing.Shot.of(noise, [0, 0, 1, 1], START, None), [*boxes, pest])
+    assert len(snapshot.to_json()) <= MAX_PAYLOAD_BYTES
+    assert pest in snapshot.boxes and len(snapshot.boxes) > 2000

@@ -1,33 +1,30 @@
+import shutil
 import sqlite3
+from types import SimpleNamespace
 
 import pytest
 
-from daemon.stand_ins import query, scatter
+from daemon.stand_ins import START, query, queued, scatter
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_edge.alarm import Alarm
-from trapwatch_edge.ledger import open_ledger
+from trapwatch_edge.ledger import identity, open_ledger
+from trapwatch_edge.ledger.suspects import Find
 
 
-def test_a_frame_is_recorded_whole_or_not_at_all(trap, monkeypatch):
-    card = scatter(9)
-    trap.run(card[:4], rules=[{"label": "whitefly", "count": 6, "window": "1d"}])
-    second = trap.frame(card)
-    check = Alarm.check
-
-    def fail_once_there_is_an_alert(alarm, now):
-        check(alarm, now)
-        if now == second.time:
-            raise sqlite3.OperationalError("database or disk is full")
-
-    trap.settings["rules"] = [{"label": "whitefly", "count": 6, "window": "1d"}]
-    with monkeypatch.context() as patch, pytest.raises(TrapwatchError, match="disk is full"):
-        patch.setattr(Alarm, "check", fail_once_there_is_an_alert)
-        trap.run(frames=[second])
-    assert (trap.total, trap.alerts()) == (4, [])
-
-    trap.run(frames=[second])
-    assert (trap.total, trap.alerts()) == (9, [("raised", 9)])
-    assert query(trap.folder, "SELECT seq FROM outbox") == [(seq,) for seq in range(1, 13)]
+def test_a_full_disk_keeps_nothing_of_a_frame_and_the_same_frame_counts_later(trap):
+    card = scatter(60)
+    with trap.switched_on() as live:
+        for _ in range(2):
+            live.look_at(trap.capture(card[:4]))
+        for frame in (trap.capture(card), trap.capture(card)):
+            database, before = live._ledger._database, query(trap.folder, "SELECT * FROM outbox")
+            database.execute("PRAGMA max_page_count = 1")  # no more than it has now
+            with pytest.raises(sqlite3.OperationalError, match="full"):
+                live.look_at(frame)
+            assert query(trap.folder, "SELECT * FROM outbox") == before
+            database.execute("PRAGMA max_page_count = 100000")
+            live.look_at(frame)
+        assert live.state(0).totals == {"whitefly": 60}
+    assert trap.total == 60
 
 
 def test_a_frame_seen_before_is_skipped_even_in_mode_cards(trap):
@@ -64,9 +61,91 @@ def test_a_state_belongs_to_one_trap(trap):
 
 
 def test_made_up_ids_and_epochs_last_and_differ(tmp_path):
-    def identity(folder):
+    def names(folder):
         with open_ledger(tmp_path / folder, None) as ledger:
             return {ledger.outbox.trap, ledger.outbox.epoch}
 
-    assert identity("a") == identity("a")
-    assert not identity("a") & identity("b")
+    assert names("a") == names("a")
+    assert not names("a") & names("b")
+
+
+def on_board(monkeypatch, serial):
+    monkeypatch.setattr(identity, "this_machine", lambda: {"serial": [serial], "installation": ["one image"]})
+
+
+def test_two_traps_flashed_from_an_image_that_holds_a_ledger(trap, tmp_path, monkeypatch):
+    on_board(monkeypatch, "workbench")
+    trap.run(scatter(3), trap_id=None)
+    names = {trap.queued("catch")[0][key] for key in ("trap", "epoch")}
+    for serial in ("a", "b"):
+        on_board(monkeypatch, serial)
+        copy = shutil.copytree(trap.folder, tmp_path / serial)
+        for _ in range(2):
+            with open_ledger(copy, None) as ledger:
+                names |= {ledger.outbox.trap, ledger.outbox.epoch}
+                assert ledger.outbox.last_seq() == 0
+        (kept,) = copy.glob("ledger-*.sqlite")
+        kept.replace(copy / "ledger.sqlite")
+        assert len(queued(copy, "catch")) == 3
+    assert len(names) == 6
+
+
+def test_a_named_trap_carries_on_in_a_replacement_computer(trap, monkeypatch):
+    for serial in ("drowned", "spare"):
+        on_board(monkeypatch, serial)
+        trap.run(scatter(3))
+    assert trap.total == 3
+
+
+def test_a_computer_is_known_by_hardware_that_keeps_its_address(tmp_path):
+    def machine(**interfaces):
+        root = tmp_path / str(len(list(tmp_path.iterdir())))
+        (root / "etc").mkdir(parents=True)
+        (root / "etc/machine-id").write_text("one image\n")
+        for name, address in interfaces.items():
+            folder = root / "sys/class/net" / name
+            (folder if name == "docker" else folder / "device").mkdir(parents=True)
+            (folder / "address").write_text(address)
+            (folder / "addr_assign_type").write_text("1" if name == "random" else "0")
+        return identity.this_machine(root)
+
+    one = machine(eth="aa", docker="cc", random="dd")
+    assert identity.is_another(one, machine(eth="bb", docker="cc", random="dd"))
+    assert not identity.is_another(one, machine(eth="aa", modem="ee"))
+    assert not identity.is_another(one, machine(docker="ff", random="11"))
+
+
+def add_catches(ledger, count):
+    find = Find(
+        time=START, label="whitefly", role="pest", confidence=1, box=(0, 0, 9, 9), model="m", crop="x" * 3000
+    )
+    with ledger.transaction():
+        for _ in range(count):
+            ledger.catches.add(find, liner=1)
+
+
+def test_the_oldest_pictures_go_under_the_quota_and_no_count_does(trap):
+    trap.run(scatter(30), picture_quota_mb=0.005)
+    sizes = [len(catch["crop"]) for catch in trap.queued("catch")]
+    kept = sum(map(bool, sizes))
+    assert len(sizes) == 30 and 0 < kept < 30 and all(sizes[-kept:])
+    assert 4000 < sum(sizes) <= 5000
+
+
+def test_pruning_makes_room_in_the_file(tmp_path):
+    with open_ledger(tmp_path, "t1") as ledger:
+        for _ in range(10):
+            add_catches(ledger, 100)
+            with ledger.transaction():
+                ledger.catches.prune_pictures(down_to=300_000)
+    assert (tmp_path / "ledger.sqlite").stat().st_size < 1000 * 3000 / 2
+
+
+def test_a_low_disk_prunes_pictures_whatever_the_quota(trap, monkeypatch):
+    trap.run(scatter(5))
+    with trap.switched_on() as live:
+        live.tick()
+        assert all(catch["crop"] for catch in trap.queued("catch"))
+        monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=50_000_000))
+        live.tick()
+    assert [catch["crop"] for catch in trap.queued("catch")] == [""] * 5

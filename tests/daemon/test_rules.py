@@ -1,14 +1,13 @@
 import pytest
 
-from daemon.stand_ins import Shot, scatter
+from daemon.stand_ins import small
 from trapwatch_core.errors import TrapwatchError
 
-CARD = scatter(40)
 RATIO = {"type": "ratio", "role": "pest", "pests_per_beneficial": 3, "count": 4, "window": "7d"}
 
 
 def day(number, insects, **options):
-    return Shot(CARD[:insects], day=number, **options)
+    return small(insects, day=number, **options)
 
 
 @pytest.fixture
@@ -57,7 +56,7 @@ def test_one_frame_dated_far_ahead_does_not_silence_the_rules(trap):
 
 
 def test_a_window_spans_liners(trap):
-    trap.run(day(0, 3), Shot(scatter(3, seed=7), day=1))
+    trap.run(day(0, 3), small(3, first=50, day=1))
     assert trap.alerts() == [("raised", 6)]
 
 
@@ -98,3 +97,55 @@ def test_editing_a_rule_takes_effect_without_a_new_frame(trap):
 def test_what_could_never_apply_is_refused(trap, settings, complaint):
     with pytest.raises(TrapwatchError, match=complaint):
         trap.run(day(0, 1), **settings)
+
+
+def test_a_threshold_that_is_reached_for_one_frame_only_still_alerts(trap):
+    """By the frame that confirms the fifth, the first four have left the window."""
+    trap.run(day(0, 4), day(6.5, 5), day(7.5, 5))
+    assert trap.alerts() == [("raised", 5), ("cleared", 1)]
+
+
+def test_the_first_catch_of_each_season_by_the_traps_own_calendar(trap):
+    rules = [{"type": "first", "role": "pest", "season_starts": "06-10"}]
+    # Day 8.7 is 9 June in UTC, and 10 June in Tokyo.
+    shots = day(0, 1), day(1, 2), day(8.5, 2), day(8.7, 2), day(100, 3), day(300, 4), day(375, 5)
+    trap.run(*shots, rules=rules, timezone="Asia/Tokyo")
+    assert trap.alerts() == [("raised", 1), ("cleared", 0), ("raised", 1), ("cleared", 0), ("raised", 1)]
+    assert trap.queued("alert")[1]["time"] == "2024-06-09T16:48:00Z"
+
+
+def test_too_few_beneficials_for_the_pests(trap):
+    helpers = {"label": "Macrolophus"}
+    shots = day(0, 3), day(1, 4, **helpers), day(2, 5), day(3, 6, **helpers), day(4, 8), day(5, 9)
+    trap.run(*shots, rules=[RATIO])
+    alerts = trap.queued("alert")
+    assert [(alert["state"], alert["count"], alert["threshold"]) for alert in alerts] == [
+        ("raised", 4, 4),
+        ("cleared", 4, 7),
+        ("raised", 7, 7),
+    ]
+    assert alerts[0]["type"] == "ratio" and "4 caught in 7d against 1 beneficial" in alerts[0]["message"]
+
+
+def test_a_surge_of_unknown_needs_both_its_count_and_its_share(trap):
+    rules = [{"type": "unknown-surge", "count": 3, "share": 0.5, "window": "1d"}]
+    unknown = {"label": "unknown"}
+    trap.run(day(0, 2, **unknown), day(0.1, 10), day(0.2, 13, **unknown), rules=rules)
+    assert trap.alerts() == []
+    trap.run(day(0.3, 16, **unknown), day(2, 16), rules=rules)
+    assert trap.alerts() == [("raised", 8), ("cleared", 0)]
+
+
+@pytest.mark.parametrize(
+    ("rule", "complaint"),
+    [
+        ({"label": "whitefly", "window": "1d"}, "needs count"),
+        ({"type": "first", "label": "whitefly", "window": "1d"}, "takes no window"),
+        ({"type": "first", "label": "whitefly", "season_starts": "02-29"}, "month and day"),
+        ({"type": "ratio", "role": "pest", "window": "1d"}, "needs pests_per_beneficial"),
+        ({"type": "unknown-surge", "label": "whitefly", "count": 1, "window": "1d"}, "takes no label"),
+    ],
+)
+def test_a_rule_with_the_wrong_keys_for_its_type(trap, rule, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        trap.run(rules=[rule])

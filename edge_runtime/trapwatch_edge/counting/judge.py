@@ -138,13 +138,13 @@ class Judge:
         for index in np.flatnonzero(faint & is_strong).tolist():
             mark, score = marks[index], scores[index]
             is_repeat = may_repeat(mark["box"], named)
-            if look.spots is not None and not mark["best"] and not is_repeat and self._is_far_above(score, 0):
+            is_sudden = mark["born"] == surface.facts.age and not mark["best"] and not mark["streak"]
+            if is_sudden and look.spots is not None and not is_repeat and self._is_far_above(score, 0):
                 absent_at[index] = shot.previous  # a clear insect, where the pixels have just changed
                 continue
             needed = self._streak_needed(surface, shot, mark, score, is_repeat)
             mark["streak"] = mark["streak"] + 1 if needed else 0
             if needed and mark["streak"] >= needed:
-                is_sudden = not mark["best"] and mark["born"] == surface.facts.age
                 absent_at[index] = surface.last_without(shot, mark["box"], is_sudden)
         weak = faint & ~is_strong
         marks["best"][weak] = np.maximum(marks["best"], scores)[weak]
@@ -186,6 +186,12 @@ class Judge:
                 mark["shade"] = shot.sketch.shade_of(mark["box"])
                 find.mark, find.arrived_after = int(mark["id"]), absent_at[index]
         self._suspects.add(filter(None, finds))
+
+
+def is_trying(surface: Surface) -> bool:
+    """Whether the surface's age still decides anything."""
+    latest = max([surface.marks["born"].max(initial=0), *(past.age for past in surface.pasts)])
+    return bool(surface.facts.age <= max(latest + _TRIAL, surface.facts.retrial_until))
 
 
 def _remember_frame(surface: Surface, shot: Shot, is_clear: bool) -> None:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from trapwatch_core.messages import LabelledBox
-from trapwatch_edge.counting.judge import FAINT_SHARE, Judge
+from trapwatch_edge.counting.judge import FAINT_SHARE, Judge, is_trying
 from trapwatch_edge.counting.marks import COUNTED, SUSPECT
 from trapwatch_edge.counting.naming import Model
 from trapwatch_edge.counting.surface import Surface
@@ -84,9 +84,10 @@ class Following(Mode):
         return boxes
 
     def _pass_frame(self) -> list[Caught]:
-        """Nothing has changed, so the suspects are still there. Without any, nothing need be written."""
+        """Nothing has changed, so the suspects are still there. After the trials, nothing is written."""
         self._surface.facts.age += 1
-        return self._count_suspects()
+        finds = self._judge.confirm(self._surface)
+        return self._keep(finds) if finds or is_trying(self._surface) else []
 
     def _count_suspects(self) -> list[Caught]:
         finds = self._judge.confirm(self._surface)

@@ -9,7 +9,7 @@ import simplejpeg
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import BaseModel
 
-from trapwatch_core.arrays import Boxes, Floats, Pixels
+from trapwatch_core.arrays import Boxes, Pixels
 from trapwatch_edge.seeing.changes import differing
 from trapwatch_edge.seeing.motion import Motion
 from trapwatch_edge.seeing.shot import Shot
@@ -60,7 +60,10 @@ class Past:
         around = self._around(sketch, box)
         if around is None or min(now.shape[1:]) < 3:
             return False
-        gain = ((_background(now) + 8) / (_background(around) + 8)).clip(0.4, 2.5)
+        middle = around[:, _SEARCH:-_SEARCH, _SEARCH:-_SEARCH]
+        gain = (
+            ((now.mean(axis=(1, 2)) + 8) / (middle.mean(axis=(1, 2)) + 8)).clip(0.4, 2.5).astype(np.float32)
+        )
         shifted = sliding_window_view(around * gain[:, None, None], now.shape)[0]
         errors = np.abs(shifted - now).sum(axis=(2, 3, 4))
         then = shifted[divmod(int(errors.argmin()), errors.shape[1])].clip(0, 255).astype(np.uint8)
@@ -82,8 +85,3 @@ class Past:
             points.real.clip(0, width - 1).astype(int),
         )
         return self.planes[:, rows, columns].reshape(3, len(y), len(x))
-
-
-def _background(planes: Pixels) -> Floats:
-    ordered = np.sort(planes.reshape(3, -1))
-    return ordered[:, ordered.shape[1] // 2].astype(np.float32)

@@ -15,6 +15,7 @@ ENOUGH_TO_MISS = 3  # fewer insects than this can all be missed together
 _PROOF_OF_SAME_LINER = 2.0
 _PROOF_OF_SHAKE = 1.3  # on a nearly empty liner
 _PROOF_OF_EARLIER_LINER = 5.0  # more, since liners seldom come back
+_SHAKE = 0.03  # of the frame's size, at most
 _SPOTS_CHECKED = 20
 
 
@@ -23,7 +24,16 @@ def find_again(surface: Surface, seen: Pattern, shot: Shot) -> Motion | None:
     known = surface.pattern()
     count, still = int(known.solid.sum()), standing_still(known, seen)
     has_its_colour = surface.has_colour(shot.sketch.colour)
-    if fit := register(known, seen, _proof_needed(known)):
+    fit = register(known, seen, _proof_needed(known))
+    # One or two insects can be laid on any others, so if they are still in place the liner has not jumped.
+    if (
+        fit
+        and 0 < count < ENOUGH_TO_MISS
+        and _has_jumped(known, fit.motion, still, shot)
+        and _spots_remain(surface, still, shot)
+    ):
+        return still
+    if fit:
         if not has_its_colour and _is_mostly_missing(surface, fit.motion, seen):
             raise CannotSeeError("most of the liner is hidden or washed out")
         return fit.motion
@@ -55,6 +65,11 @@ def find_earlier(surface: Surface, seen: Pattern, is_likely: bool) -> Motion | N
 
 def _proof_needed(known: Pattern) -> float:
     return _PROOF_OF_SAME_LINER if known.solid.sum() >= ENOUGH_TO_MISS else _PROOF_OF_SHAKE
+
+
+def _has_jumped(known: Pattern, motion: Motion, still: Motion, shot: Shot) -> bool:
+    before, after = still.move_boxes(known.landmarks), motion.move_boxes(known.landmarks)
+    return bool(np.abs(after - before).max() > _SHAKE * shot.frame_size)
 
 
 def _is_mostly_missing(surface: Surface, motion: Motion, seen: Pattern) -> bool:

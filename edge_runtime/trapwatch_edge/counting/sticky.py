@@ -68,6 +68,7 @@ class Sticky(Following):
         # Stuck insects do not leave, so this may be a bump or another liner.
         is_lost = (marks["missed"] == 0) & (pairing.partner < 0) & look.covers(marks["box"])
         if (is_lost & surface.solid()).any():
+            surface.move(look.motion.reversed())
             return None
         return self._keep(self._judge.update(surface, shot, look, pairing))
 

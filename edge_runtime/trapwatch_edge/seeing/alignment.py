@@ -10,6 +10,7 @@ from trapwatch_edge.seeing.motion import Motion, Points
 _TILE = 48
 _REACH = 12  # the largest shift looked for, in the sketch's pixels
 _AGREEING = 0.7  # pixels
+_ENOUGH_TILES = 3
 _BLOCK = 64
 _SECTORS = 3  # across and down; each gives one tile
 
@@ -23,10 +24,21 @@ class Aligner:
     def motion_to(self, planes: Pixels) -> Motion | None:
         if min(planes.shape[1:]) < _SECTORS * _TILE:
             return None
+        match = self._match(planes)
+        before = np.array([complex(x, y) for y, x in self._corners]) + _TILE / 2 * (1 + 1j)
+        # Blank tiles match nowhere, and must not outvote the others.
+        is_found = match.max(axis=(1, 2)) > self._good_match
+        return _similarity(before[is_found], (before + _peaks(match))[is_found])
+
+    def _match(self, planes: Pixels) -> Array:
+        """How well each tile fits, at each shift."""
         match = np.fft.irfft2(np.fft.rfft2(self._tiles(planes)) * self._spectra)
         shifts = np.arange(-_REACH - 1, _REACH + 2)
-        before = np.array([complex(x, y) for y, x in self._corners]) + _TILE / 2 * (1 + 1j)
-        return _similarity(before, before + _peaks(match[:, shifts[:, None], shifts]))
+        return np.asarray(match[:, shifts[:, None], shifts])
+
+    @cached_property
+    def _good_match(self) -> Array:
+        return np.asarray(np.maximum(0.3 * self._match(self._planes).max(axis=(1, 2)), 1))
 
     @cached_property
     def _corners(self) -> list[tuple[int, int]]:
@@ -99,11 +111,13 @@ def _peaks(match: Array) -> Points:
 
 def _similarity(before: Points, after: Points) -> Motion | None:
     """Every two tiles propose a motion, and the one that most agree with is fitted to those."""
+    if len(before) < _ENOUGH_TILES:
+        return None
     i, j = np.triu_indices(len(before), 1)
     turns = (after[j] - after[i]) / (before[j] - before[i])
     agree = np.abs(after[i, None] + turns[:, None] * (before - before[i, None]) - after) < _AGREEING
     chosen = agree[agree.sum(axis=1).argmax()]
-    if chosen.sum() < 3:
+    if chosen.sum() < _ENOUGH_TILES:
         return None
     before, after = before[chosen], after[chosen]
     spread = before - before.mean()
