@@ -1,26 +1,50 @@
 """Opens SQLite or PostgreSQL, and brings its schema up to date."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from datetime import datetime, timezone
+from datetime import date, datetime, timezone
 from pathlib import Path
 from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, Row, Table, create_engine, event, func, make_url, select
+from sqlalchemy import (
+    JSON,
+    URL,
+    Column,
+    Connection,
+    Engine,
+    Row,
+    Table,
+    cast,
+    column,
+    create_engine,
+    event,
+    func,
+    literal,
+    make_url,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
+from typing_extensions import Unpack
 
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_hub import schema
 
-AnyRow = Row[Any]
+AnyRow = Row[Unpack[tuple[Any, ...]]]
+Rows = Sequence[Mapping[str, Any]]  # each with the same keys
 _MIGRATION_LOCK = 0x7472_6170  # any number, as long as every hub takes the same
-# FULL: a message is acknowledged after its commit, which must therefore survive a power cut.
-_PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "cache_size = -65536")
+_PRAGMAS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",  # a message is acknowledged after its commit, which must survive a power cut
+    "foreign_keys = ON",
+    "cache_size = -65536",  # KiB
+    "wal_autocheckpoint = 20000",  # pages; one batch from a thousand traps changes several thousand
+)
 
 
 def utc_now() -> datetime:
@@ -75,20 +99,44 @@ def describe(error: Exception) -> str:
     return str(fields["M"] if isinstance(fields, dict) else cause)  # pg8000 gives the server's fields
 
 
-def insert_into(db: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
-    """An insert that can say what to do on a conflict."""
-    return postgresql.insert(table) if db.dialect.name == "postgresql" else sqlite.insert(table)
+def insert_rows(
+    db: Connection, table: Table, rows: Rows, returning: Sequence[Column[Any]]
+) -> Sequence[AnyRow]:
+    insert, values = _insert(db, table, rows)
+    return db.execute(insert.returning(*returning), values).all()
 
 
-def upsert(db: Connection, table: Table, rows: Sequence[Mapping[str, Any]], add: Sequence[str] = ()) -> None:
+def insert_missing(db: Connection, table: Table, rows: Rows) -> None:
+    """Leaves the rows that are there already as they are."""
+    if rows:
+        insert, values = _insert(db, table, rows)
+        db.execute(insert.on_conflict_do_nothing(), values)
+
+
+def upsert(db: Connection, table: Table, rows: Rows, add: Sequence[str] = ()) -> None:
     """Insert rows, or update those with the same key. The columns in `add` are added to instead."""
     if rows:
-        insert = insert_into(db, table)
-        changes: dict[str, Any] = {
-            name: insert.excluded[name] for name in rows[0] if not table.c[name].primary_key
-        }
-        changes |= {name: table.c[name] + insert.excluded[name] for name in add}
-        db.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes), rows)
+        insert, values = _insert(db, table, rows)
+        new = insert.excluded
+        changes: dict[str, Any] = {name: new[name] for name in rows[0] if not table.c[name].primary_key}
+        changes |= {name: table.c[name] + new[name] for name in add}
+        db.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes), values)
+
+
+def _insert(
+    db: Connection, table: Table, rows: Rows
+) -> tuple[postgresql.Insert | sqlite.Insert, Rows | None]:
+    if db.dialect.name == "sqlite":
+        return sqlite.insert(table), rows
+    # All rows as one value: pg8000 spends more time on each parameter than the server does on each row.
+    records = func.json_to_recordset(cast(literal(json.dumps(rows, default=_as_text)), JSON))
+    columns = records.table_valued(*(column(name, table.c[name].type) for name in rows[0]))
+    source = select(columns.render_derived(with_types=True))
+    return postgresql.insert(table).from_select(list(rows[0]), source), None
+
+
+def _as_text(value: bytes | date) -> str:
+    return f"\\x{value.hex()}" if isinstance(value, bytes) else value.isoformat()
 
 
 def _url_of(location: str) -> URL:
@@ -108,9 +156,8 @@ def _url_of(location: str) -> URL:
 def _open_postgresql(url: URL) -> Engine:
     if unknown := sorted(url.query.keys() - {"unix_sock"}):
         raise TrapwatchError(f"the database's URL takes no option '{unknown[0]}'")
-    engine = create_engine(url, pool_pre_ping=True, max_overflow=-1, connect_args={"timeout": 120})
-    engine.dialect.use_insertmanyvalues_wo_returning = True  # else pg8000 makes a round trip for each row
-    return engine
+    options = {"timeout": 120, "startup_params": {"TimeZone": "UTC"}}  # other zones are slow to parse
+    return create_engine(url, pool_pre_ping=True, max_overflow=-1, connect_args=options)
 
 
 def _open_sqlite(url: URL) -> Engine:

@@ -37,7 +37,7 @@ def observed_days(db: Connection, trap: AnyRow, first: date, last: date) -> dict
     days: defaultdict[date, Period] = defaultdict(lambda: Period(first, observed=True))
     counts, effort, zone = daily_counts.c, daily_effort.c, ZoneInfo(trap.timezone)
     caught = select(daily_counts).where(counts.trap == trap.name, counts.day.between(first, last))
-    for _, day, label, model, count, of_unknown_age in db.execute(caught.where(counts.caught > 0)).all():
+    for _, label, day, model, count, of_unknown_age in db.execute(caught.where(counts.caught > 0)).all():
         days[day].caught[label] += count
         days[day].of_unknown_age[label] += of_unknown_age
         days[day].models.add(model)

@@ -8,7 +8,7 @@ from datetime import date, datetime, timedelta
 from typing import Literal, NamedTuple, get_args
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import ColumnElement, Connection, and_, case, distinct, func, select, true
+from sqlalchemy import ColumnElement, Connection, and_, distinct, func, select, true
 
 from trapwatch_core.messages import RuleState, State
 from trapwatch_core.windows import parse_window
@@ -40,6 +40,7 @@ class Finding(NamedTuple):
 
 @dataclass
 class Summary:
+    name: str
     row: AnyRow  # of `traps`
     state: State | None
     zone: ZoneInfo
@@ -54,10 +55,6 @@ class Summary:
     missing: int = 0  # messages of its present ledger
     lost: int = 0  # messages of earlier ledgers, which it cannot send again
     findings: list[Finding] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return str(self.row.name)
 
     @property
     def status(self) -> Status:
@@ -93,50 +90,57 @@ def summarise_one(db: Connection, name: str, now: datetime) -> Summary:
 
 
 def summarise(db: Connection, now: datetime, chosen: ColumnElement[bool] | None = None) -> list[Summary]:
-    chosen = true() if chosen is None else chosen
-    found = {}
-    for row in db.execute(select(trap_rows).where(chosen)):
-        zone = ZoneInfo(row.timezone)
-        found[row.name] = Summary(row, traps.state_of(row), zone, now.astimezone(zone).date())
-    # By name, so that a trap that is first heard between two queries is in none of them.
-    if summaries := list(found.values()):
-        _add_weeks(db, found)
-        _add_totals(db, found)
-        _add_alerts(db, found)
-        _add_gaps(db, found)
-    for summary in summaries:
+    found = _outlines(db, now, chosen)
+    _add_weeks(db, found)
+    _add_gaps(db, found)
+    for summary in found.values():
         summary.findings = sorted(_findings(summary, now), key=lambda one: STATUSES.index(one.status))
-    return sorted(summaries, key=_urgency)
+    return sorted(found.values(), key=_urgency)
 
 
-def _add_totals(db: Connection, found: dict[str, Summary]) -> None:
+def outline(db: Connection, now: datetime, chosen: ColumnElement[bool] | None = None) -> list[Summary]:
+    """Quicker: with labels, totals and alerts only."""
+    return sorted(_outlines(db, now, chosen).values(), key=_urgency)
+
+
+def _outlines(db: Connection, now: datetime, chosen: ColumnElement[bool] | None) -> dict[str, Summary]:
+    found = {}
+    for row in db.execute(select(trap_rows).where(true() if chosen is None else chosen)).all():
+        zone = ZoneInfo(row.timezone)
+        found[row.name] = Summary(row.name, row, traps.state_of(row), zone, now.astimezone(zone).date())
+    # By name from here on, so that a trap that is first heard between two queries is in none of them.
     for trap, label, role, caught in db.execute(select(totals).where(totals.c.trap.in_(found))).all():
         found[trap].roles[label] = role
         if caught:
             found[trap].totals[label] = caught
     for summary in found.values():
         summary.roles |= summary.state.roles if summary.state else {}
+    _add_alerts(db, found)
+    return found
 
 
 def _add_weeks(db: Connection, found: dict[str, Summary]) -> None:
     names_by_today = defaultdict(list)
     for name, summary in found.items():
         names_by_today[summary.today].append(name)
+    counts, effort = daily_counts.c, daily_effort.c
+    caught = select(func.coalesce(func.sum(counts.caught), 0))
+    caught = caught.where(counts.trap == totals.c.trap, counts.label == totals.c.label)
+    seen = select(func.count(distinct(effort.day))).where(effort.trap == trap_rows.c.name)
     for today, names in names_by_today.items():
-        first, middle = today - 13 * DAY, today - 6 * DAY
-        counts, effort = daily_counts.c, daily_effort.c
-        recent = func.sum(case((counts.day >= middle, counts.caught), else_=0))
-        caught = select(counts.trap, counts.label, recent, func.sum(counts.caught))
-        caught = caught.where(counts.trap.in_(names), counts.day.between(first, today + DAY))
-        for trap, label, this_week, both in db.execute(caught.group_by(counts.trap, counts.label)).all():
+        weeks = (today - 6 * DAY, today), (today - 13 * DAY, today - 7 * DAY)
+        sums = [caught.where(counts.day.between(*week)).scalar_subquery() for week in weeks]
+        query = select(totals.c.trap, totals.c.label, totals.c.role, *sums).where(totals.c.trap.in_(names))
+        for trap, label, role, this_week, week_before in db.execute(query).all():
+            summary = found[trap]
+            summary.roles.setdefault(label, role)
+            summary.week_before[label] = int(week_before)
             if this_week:
-                found[trap].this_week[label] = int(this_week)
-            found[trap].week_before[label] = int(both - this_week)
-        recent_days = func.count(distinct(case((effort.day >= middle, effort.day))))
-        seen = select(effort.trap, recent_days, func.count(distinct(effort.day)))
-        seen = seen.where(effort.trap.in_(names), effort.day.between(first, today))
-        for trap, this_week, both in db.execute(seen.group_by(effort.trap)).all():
-            found[trap].days_observed = this_week, both - this_week
+                summary.this_week[label] = int(this_week)
+        days = [seen.where(effort.day.between(*week)).scalar_subquery() for week in weeks]
+        query = select(trap_rows.c.name, *days).where(trap_rows.c.name.in_(names))
+        for trap, this_week, week_before in db.execute(query).all():
+            found[trap].days_observed = this_week, week_before
 
 
 def _add_alerts(db: Connection, found: dict[str, Summary]) -> None:
@@ -187,7 +191,9 @@ def _findings(summary: Summary, now: datetime) -> Iterator[Finding]:
     health = summary.state.health if summary.state else None
     offline = summary.row.online is False or now - summary.row.last_heard > _SILENCE
     if offline:
-        yield Finding("offline", f"Last heard {ago(summary.row.last_heard, now)}")
+        heard = f"Last heard {ago(summary.row.last_heard, now)}"
+        last_frame = health and health.last_frame
+        yield Finding("offline", f"Offline, last photo {ago(last_frame, now)}" if last_frame else heard)
     if health and health.blind:
         yield Finding("blind", f"Cannot see: {health.blind}")
     elif "blind" in summary.service:
@@ -226,9 +232,12 @@ def pests_by_day(db: Connection, summaries: Sequence[Summary], days: int) -> dic
     first = min(summary.today for summary in summaries) - days * DAY
     counts, effort = daily_counts.c, daily_effort.c
     seen = select(effort.trap, effort.day).where(effort.trap.in_(roles), effort.day > first)
-    pests = Counter(dict.fromkeys(db.execute(seen).all(), 0))
-    query = select(counts.trap, counts.day, counts.label, counts.caught)
-    query = query.where(counts.trap.in_(roles), counts.day > first, counts.caught > 0)
+    pests = Counter({(row.trap, row.day): 0 for row in db.execute(seen).all()})
+    # Through the totals, which lead straight to each label's latest days.
+    query = select(counts.trap, counts.day, counts.label, counts.caught).join_from(
+        totals, daily_counts, and_(counts.trap == totals.c.trap, counts.label == totals.c.label)
+    )
+    query = query.where(totals.c.trap.in_(roles), counts.day > first, counts.caught > 0)
     for trap, day, label, caught in db.execute(query).all():
         pests[trap, day] += caught if roles[trap].get(label) == "pest" else 0
     return {

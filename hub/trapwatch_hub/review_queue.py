@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, exists, select
+from sqlalchemy import Connection, Select, select
 
 from trapwatch_core.bundle import UNKNOWN
 from trapwatch_hub.database import AnyRow
@@ -40,7 +40,7 @@ def queue(
 def _queries(
     summaries: Sequence[Summary], wanted: Wanted, now: datetime
 ) -> Iterator[tuple[str, Select[Any]]]:
-    query = select(catches).where(exists().where(crops.c.catch == catches.c.number))
+    query = select(catches, crops.c.jpeg).join(crops)
     if wanted.trap:
         query = query.where(catches.c.trap == wanted.trap)
     if wanted.label:

@@ -84,7 +84,7 @@ traps = Table(
     *_required(timezone=Text, last_heard=Utc, retired=Boolean),
     Column("online", Boolean),  # null until it says
     Column("epoch", Text),  # its present ledger
-    Column("state", Text),  # its latest state, as it was sent
+    Column("state", Text),  # its latest state, as JSON
     Column("state_time", Utc),
     *_required(state_seq=BigInteger),  # that state's last_seq, or 0
 )
@@ -197,8 +197,8 @@ daily_counts = Table(
     "daily_counts",
     metadata,
     _trap(primary_key=True),
-    Column("day", Date, primary_key=True),
     Column("label", Text, primary_key=True),
+    Column("day", Date, primary_key=True),
     Column("model", Text, primary_key=True),
     *_required(caught=BigInteger, of_unknown_age=BigInteger),
     sqlite_with_rowid=False,

@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import signal
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -11,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from trapwatch.main import report
+from trapwatch.trap_flags import unwind_on_stop
 
 if TYPE_CHECKING:
     from trapwatch_core.mqtt import BrokerAddress
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         print("The camera is simulated: drawn insects arrive on a drawn card. The model, the daemon and MQTT")
         print(f"are real. The threshold is {rule.count} whiteflies in 7 days.")
     print(flush=True)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that this too leaves nothing behind
+    unwind_on_stop()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="trapwatch-demo-")))
         address = stack.enter_context(embedded_broker())

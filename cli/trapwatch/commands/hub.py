@@ -1,13 +1,14 @@
 """`trapwatch hub`: stores what traps publish, and serves the dashboard."""
 
 import argparse
+import gc
 import os
-import signal
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from trapwatch.broker_flags import add_broker_flags, broker_from
+from trapwatch.trap_flags import unwind_on_stop
 
 if TYPE_CHECKING:
     from trapwatch_hub.intake.collector import Source
@@ -48,15 +49,16 @@ def run(args: argparse.Namespace) -> int:
     password = read_password(args.page_password_file, _PASSWORD_VARIABLE)
     advice = f"give --page-password-file, or set {_PASSWORD_VARIABLE}"
     location = args.db or os.environ.get(_DB_VARIABLE) or default_location()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
+    unwind_on_stop()
+    with ExitStack() as stack:
         listener = stack.enter_context(listen(args.host, args.port, password, advice))
         source = _source(args, stack)
         url = stack.enter_context(running_hub(location, source, listener, password))
+        gc.freeze()  # else a quarter of a page's time goes on scanning the imports for garbage
+        gc.set_threshold(20_000)
         print(f"The hub is at {url} and listens to {source.address}", flush=True)
         while True:
             time.sleep(1)
-    return 0
 
 
 def _source(args: argparse.Namespace, stack: ExitStack) -> "Source":

@@ -18,9 +18,9 @@ from trapwatch_hub.intake.reading import RETAINED_KINDS, Delivery
 from trapwatch_hub.intake.storing import retry_set_aside, store
 
 log = logging.getLogger(__name__)
-_BATCH = 1000
+_BATCH = 5000
 _TICK_SECONDS = 0.25
-_LULL_SECONDS = 0.005  # a batch ends when nothing arrives for this long
+_LULL_SECONDS = 0.01  # a batch ends when nothing arrives for this long
 _RETRY_SECONDS = 2
 _SESSION_SECONDS = 90 * 24 * 3600
 _SHARED_SESSION_SECONDS = 300  # until it ends, a hub that is gone for good is still dealt its share
@@ -91,7 +91,7 @@ class Collector(threading.Thread):
         send_at = 0.0
         while not self._stopping.is_set():
             if batch := _receive(connection):
-                store(self._database, [Delivery(one.topic, one.payload, one.retain) for one in batch])
+                store(self._database, [Delivery(one.topic, bytes(one.payload), one.retain) for one in batch])
                 for message in batch:
                     connection.acknowledge(message)
             if time.monotonic() >= send_at:
@@ -120,12 +120,15 @@ class Collector(threading.Thread):
 
 
 def _receive(connection: Connection) -> list[MQTTMessage]:
-    batch = []
+    batch: list[MQTTMessage] = []
     message = connection.receive(_TICK_SECONDS)
     deadline = time.monotonic() + _TICK_SECONDS
     while message:
         batch.append(message)
-        if len(batch) == _BATCH or time.monotonic() > deadline:
+        if len(batch) == _BATCH:
             break
-        message = connection.receive(_LULL_SECONDS)
+        message = connection.receive(0)
+        if not message and time.monotonic() < deadline:
+            time.sleep(_LULL_SECONDS)  # much cheaper than being woken for each message
+            message = connection.receive(0)
     return batch

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection, Table, insert, select
+from sqlalchemy import Connection, Table, select
 
 from trapwatch_core.messages import Alert, Catch, Event, Liner, Observation, Revision
 from trapwatch_hub import labels, schema
-from trapwatch_hub.database import insert_into
+from trapwatch_hub.database import insert_missing, insert_rows
 from trapwatch_hub.intake.reading import jpeg_of
 from trapwatch_hub.tallies import Tally
 
@@ -29,8 +29,7 @@ def store_events(db: Connection, events: Sequence[Event], zones: Mapping[str, Zo
         for event in events
         if isinstance(event, Catch) and (jpeg := jpeg_of(event.crop))
     ]
-    if crops:
-        db.execute(insert_into(db, schema.crops).on_conflict_do_nothing(), crops)
+    insert_missing(db, schema.crops, crops)
 
     tally = Tally(zones)
     for catch in catches:
@@ -55,7 +54,7 @@ def _insert_new(
     new = [event for name, event in chosen.items() if name not in numbers]
     if new:
         columns = set(table.columns.keys())
-        inserted = db.execute(insert(table).returning(*key), [_row_of(event, columns) for event in new])
+        inserted = insert_rows(db, table, [_row_of(event, columns) for event in new], returning=key)
         numbers |= {(trap, id): number for trap, id, number in inserted}
     return new, numbers
 

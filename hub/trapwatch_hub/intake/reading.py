@@ -2,7 +2,9 @@
 
 import base64
 import binascii
+from collections.abc import Iterable
 from datetime import datetime, timedelta
+from itertools import repeat
 from typing import NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
@@ -12,7 +14,8 @@ from trapwatch_core.errors import explain
 from trapwatch_core.messages import Event, Message, Observation, Snapshot, State
 
 RETAINED_KINDS = (State.kind, Snapshot.kind, messages.AVAILABILITY)
-_MODELS: dict[str, type[Message]] = {model.kind: model for model in (*messages.EVENTS, State, Snapshot)}
+_KINDS: tuple[type[Message], ...] = (*messages.EVENTS, State, Snapshot)
+_MODELS = {model.kind: model for model in _KINDS}
 _NAMES = {"id", "epoch", "catch", "label", "role", "model"}
 _LONGEST_NAME = 255  # PostgreSQL cannot index much more
 _LONGEST_SPAN = timedelta(days=366)
@@ -61,7 +64,7 @@ def read(delivery: Delivery) -> Message | Availability | None:
     if message.trap != trap:
         raise ValueError(f"it speaks for the trap {message.trap!r}, on the topic of {trap!r}")
     _check_sense(message)
-    _check_fits("", message)
+    _check_fits(vars(message).items())
     return message
 
 
@@ -87,22 +90,19 @@ def _check_sense(message: Message) -> None:
         raise ValueError("expected a JPEG, and the frame's size")
 
 
-def _check_fits(key: str, value: object) -> None:
+def _check_fits(fields: Iterable[tuple[str, object]]) -> None:
     """Refuse what either database would."""
-    if isinstance(value, str):
-        if "\0" in value or (len(value) > _LONGEST_NAME and key in _NAMES):
-            raise ValueError(f"{key}: holds a NUL, or is longer than {_LONGEST_NAME} characters")
-    elif isinstance(value, int):
-        if abs(value) > 2**53:
-            raise ValueError(f"{key}: the number is out of range")
-    elif isinstance(value, datetime):
-        if not 1900 <= value.year < 3000:
-            raise ValueError(f"{key}: the year is out of range")
-    elif isinstance(value, list | tuple):
-        for item in value:
-            _check_fits(key, item)
-    elif isinstance(value, dict):
-        _check_fits(key, list(value.items()))
-    elif isinstance(value, BaseModel):
-        for name, item in vars(value).items():
-            _check_fits(name, item)
+    for key, value in fields:
+        if isinstance(value, str):
+            if "\0" in value or (len(value) > _LONGEST_NAME and key in _NAMES):
+                raise ValueError(f"{key}: holds a NUL, or is longer than {_LONGEST_NAME} characters")
+        elif isinstance(value, (int, float)):
+            if abs(value) > 2**53:
+                raise ValueError(f"{key}: the number is out of range")
+        elif isinstance(value, datetime):
+            if not 1900 <= value.year < 3000:
+                raise ValueError(f"{key}: the year is out of range")
+        elif isinstance(value, (list, tuple, dict)):
+            _check_fits(zip(repeat(key), value.items() if isinstance(value, dict) else value))
+        elif isinstance(value, BaseModel):
+            _check_fits(vars(value).items())

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -11,12 +11,13 @@ from sqlalchemy import Connection, select, update
 
 from trapwatch_core.messages import Event, Message, Snapshot, State
 from trapwatch_hub import commands, schema, tallies, traps
-from trapwatch_hub.database import Database, describe, insert_into, upsert, utc_now
+from trapwatch_hub.database import Database, describe, insert_missing, upsert, utc_now
 from trapwatch_hub.intake import sequences, set_aside
 from trapwatch_hub.intake.events import store_events
 from trapwatch_hub.intake.reading import Availability, Delivery, jpeg_of, read
 
 log = logging.getLogger(__name__)
+_HEARD_EVERY = timedelta(seconds=30)  # saves a write for each message
 _known_zones = cache(available_timezones)
 
 
@@ -77,14 +78,14 @@ def _store_messages(db: Connection, messages: Sequence[tuple[Delivery, Message |
         return
     now = utc_now()
     locked = _lock(db, {message.trap for _, message in messages}, now)
-    old_zones = {name: trap.timezone for name, trap in locked.items()}
+    before = {name: dict(vars(trap)) for name, trap in locked.items()}
     ledgers = sequences.Sequences(db, locked, now)
     events, snapshots, states, came_online = [], {}, {}, set()
     done: dict[str, set[str]] = {}
     for delivery, message in messages:
         trap = locked[message.trap]
         is_will = isinstance(message, Availability) and not message.online
-        if not delivery.retained and not is_will:
+        if not (delivery.retained or is_will) and (trap.retired or now - trap.last_heard > _HEARD_EVERY):
             trap.last_heard, trap.retired = now, False
         if isinstance(message, Event):
             ledgers.arrive(trap.name, message.epoch, message.seq)
@@ -95,7 +96,7 @@ def _store_messages(db: Connection, messages: Sequence[tuple[Delivery, Message |
             done.setdefault(trap.name, set()).update(message.commands_done)
             if not _is_stale(message, trap, ledgers):
                 _adopt(message, trap)
-                states[trap.name] = delivery.payload.decode()
+                states[trap.name] = message.model_copy(update={"commands_done": []}).to_json()
         elif isinstance(message, Snapshot):
             snapshots[trap.name] = _snapshot_row(message)
         elif isinstance(message, Availability):
@@ -105,12 +106,15 @@ def _store_messages(db: Connection, messages: Sequence[tuple[Delivery, Message |
 
     zones = {name: ZoneInfo(trap.timezone) for name, trap in locked.items()}
     for name, trap in locked.items():
-        if trap.timezone != old_zones[name]:
+        if trap.timezone != before[name]["timezone"]:
             tallies.count_again(db, name, zones[name])
     store_events(db, events, zones)
     ledgers.write(db)
     upsert(db, schema.snapshots, list(snapshots.values()))
-    upsert(db, schema.traps, [vars(trap) for name, trap in locked.items() if name not in states])
+    changed = [
+        vars(trap) for name, trap in locked.items() if name not in states and vars(trap) != before[name]
+    ]
+    upsert(db, schema.traps, changed)
     upsert(db, schema.traps, [vars(locked[name]) | {"state": state} for name, state in states.items()])
     if done:
         commands.note_done(db, done)
@@ -120,10 +124,8 @@ def _store_messages(db: Connection, messages: Sequence[tuple[Delivery, Message |
 
 
 def _lock(db: Connection, names: Collection[str], now: datetime) -> dict[str, _Trap]:
-    known = db.scalars(select(schema.traps.c.name).where(schema.traps.c.name.in_(names)))
-    if new := sorted(set(names).difference(known)):
-        rows = [vars(_Trap(name, "UTC", now)) for name in new]
-        db.execute(insert_into(db, schema.traps).on_conflict_do_nothing(), rows)
+    new = sorted(set(names).difference(db.scalars(select(schema.traps.c.name)).all()))
+    insert_missing(db, schema.traps, [vars(_Trap(name, "UTC", now)) for name in new])
     return {row.name: _Trap(*row) for row in traps.lock(db, names)}
 
 

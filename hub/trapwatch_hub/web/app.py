@@ -37,8 +37,8 @@ def create_app(database: Database, collector: Collector, password: str | None) -
     app.state.database, app.state.collector = database, collector
     for part in (pages, api, downloads):
         app.include_router(part.router)
-    static = StaticFiles(packages=[(__package__, "static")])
-    app.mount("/static", GZipMiddleware(static))
+    app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
+    app.add_middleware(GZipMiddleware, compresslevel=1)
     app.middleware("http")(Guard(password))
     for kind in (TrapwatchError, HTTPException, RequestValidationError, ValidationError, DBAPIError):
         app.add_exception_handler(kind, _explain)

@@ -12,9 +12,9 @@ from trapwatch_core.listening import is_loopback
 
 LARGEST_REQUEST = 256 * 1024
 DOCS = "/docs"
-_POLICY = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'; object-src 'none'"
+_POLICY = "default-src 'self'; img-src 'self' data: blob:; base-uri 'none'; frame-ancestors 'none'"
 # Swagger UI starts from an inline script. It still cannot load anything from elsewhere.
-_DOCS_POLICY = _POLICY.replace("'self'", "'self' 'unsafe-inline' data: blob:", 1)
+_DOCS_POLICY = _POLICY.replace("'self'", "'self' 'unsafe-inline'", 1)
 
 
 class Guard:

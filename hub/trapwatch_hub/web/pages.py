@@ -1,5 +1,6 @@
 """The pages. Templates escape every value."""
 
+import base64
 from collections import Counter
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta
@@ -46,15 +47,16 @@ _templates = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
 _templates.globals.update(link=_link, plural=wording.plural, statuses=overview.STATUSES)
+_templates.filters.update(base64=lambda data: base64.b64encode(data).decode())
 _templates.filters.update(ago=wording.ago, local=_local, segment=lambda name: quote(name, safe=""))
 
 
-def render(template: str, status: int = 200, **values: object) -> HTMLResponse:
+def render(template: str, status: int, /, **values: object) -> HTMLResponse:
     return HTMLResponse(_templates.get_template(template).render(now=utc_now(), **values), status)
 
 
 def _page(request: Request, db: Connection, template: str, **values: object) -> HTMLResponse:
-    return render(template, collector=collector_of(request), set_aside=set_aside.count(db), **values)
+    return render(template, 200, collector=collector_of(request), set_aside=set_aside.count(db), **values)
 
 
 @router.get("/")
@@ -143,8 +145,7 @@ def review(
     request: Request, db: Reading, trap: Text = "", label: Text = "", reviewed: bool = False, skip: Skip = 0
 ) -> HTMLResponse:
     now = utc_now()
-    summaries = overview.summarise(db, now)
-    chosen = [summary for summary in summaries if trap in ("", summary.name)]
+    chosen = overview.outline(db, now, schema.traps.c.name == trap if trap else None)
     wanted = review_queue.Wanted(trap or None, label or None, reviewed)
     items = review_queue.queue(db, chosen, wanted, now, skip, _CROPS_PER_PAGE + 1)
     # The keys stay the same from page to page.
@@ -158,7 +159,7 @@ def review(
         ],
         more=len(items) > _CROPS_PER_PAGE,
         choices=[(one, roles[one]) for one in choices],
-        zones={summary.name: summary.zone for summary in summaries},
+        zones={name: ZoneInfo(zone) for name, zone in db.execute(select(schema.traps.c["name", "timezone"]))},
         wanted=wanted,
         skip=skip,
     )

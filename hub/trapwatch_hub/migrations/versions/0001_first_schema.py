@@ -116,13 +116,13 @@ def upgrade() -> None:
     op.create_table(
         "daily_counts",
         sa.Column("trap", sa.Text(), nullable=False),
-        sa.Column("day", sa.Date(), nullable=False),
         sa.Column("label", sa.Text(), nullable=False),
+        sa.Column("day", sa.Date(), nullable=False),
         sa.Column("model", sa.Text(), nullable=False),
         sa.Column("caught", sa.BigInteger(), nullable=False),
         sa.Column("of_unknown_age", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(["trap"], ["traps.name"]),
-        sa.PrimaryKeyConstraint("trap", "day", "label", "model"),
+        sa.PrimaryKeyConstraint("trap", "label", "day", "model"),
         sqlite_with_rowid=False,
     )
     op.create_table(

@@ -32,8 +32,8 @@ function backdrop(data) {
 }
 
 function draw(data) {
-  const line = { type: "line", pointRadius: 0, pointHoverRadius: 0, borderWidth: 2, order: -1 };
-  const bar = { type: "bar", borderRadius: 3, maxBarThickness: 44, grouped: false };
+  const line = { type: "line", yAxisID: "y", pointRadius: 0, pointHoverRadius: 0, borderWidth: 2, order: -1 };
+  const bar = { type: "bar", yAxisID: "y", borderRadius: 3, maxBarThickness: 44, grouped: false };
   const datasets = [{ ...bar, label: "Caught", data: data.counts, backgroundColor: colour(data.role), minBarLength: 2 }];
   for (const { value, window, sums } of data.thresholds) {
     if (sums) datasets.push({ ...line, label: `Sum over ${window}`, data: sums, borderColor: colour("ink"), backgroundColor: colour("ink"), cubicInterpolationMode: "monotone" });

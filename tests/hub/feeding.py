@@ -1,0 +1,110 @@
+"""A hub inside the test's process, and ways to give it messages."""
+
+import base64
+import io
+import json
+import threading
+from contextlib import ExitStack, closing, contextmanager
+from datetime import timedelta
+
+from PIL import Image
+
+from hub.servers import Web
+from trapwatch_core.listening import LOOPBACK, listen
+from trapwatch_core.messages import COMMANDS, ONLINE, Message
+from trapwatch_core.mqtt import BrokerAddress, connect
+from trapwatch_edge.demo.simulated_trap import SimulatedTrap, publication_of
+from trapwatch_hub import overview
+from trapwatch_hub.database import Database, utc_now
+from trapwatch_hub.intake.collector import Source
+from trapwatch_hub.intake.reading import Delivery
+from trapwatch_hub.intake.storing import store
+from trapwatch_hub.server import running_hub
+
+HOUR, DAY = timedelta(hours=1), timedelta(days=1)
+
+
+def _jpeg():
+    file = io.BytesIO()
+    Image.new("RGB", (24, 20), "gold").save(file, "JPEG")
+    return file.getvalue()
+
+
+JPEG = _jpeg()
+CROP = base64.b64encode(JPEG).decode()
+
+
+def delivery_of(message, **changes):
+    """Changes go into the JSON unchecked."""
+    topic, payload, _ = publication_of(message) if isinstance(message, Message) else message
+    return Delivery(topic, (json.dumps(json.loads(payload) | changes) if changes else payload).encode())
+
+
+def feed(database, *messages):
+    store(database, [one if isinstance(one, Delivery) else delivery_of(one) for one in messages])
+
+
+def summary_of(database, name):
+    with database.reading() as db:
+        return overview.summarise_one(db, name, utc_now())
+
+
+def lived(name, whiteflies, **options):
+    """A trap that caught so many on each of the last days, ending today. None is a day it could not see."""
+    trap, now = SimulatedTrap(name, **options), utc_now()
+    today = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    trap.change_liner(today - (len(whiteflies) - 1) * DAY)
+    for back, count in zip(reversed(range(len(whiteflies))), whiteflies, strict=True):
+        start = today - back * DAY
+        end = min(start + DAY, now)
+        for _ in range(count or 0):
+            trap.catch(start + (end - start) / 2, crop=CROP)
+        trap.watch(start, end, "dark" if count is None else None)
+    return trap
+
+
+class Hub(Web, ExitStack):
+    def __init__(self, location, broker, password=None):
+        ExitStack.__init__(self)
+        listener = self.enter_context(listen(LOOPBACK, 0))
+        source = Source(BrokerAddress.parse(broker))
+        Web.__init__(self, self.enter_context(running_hub(location, source, listener, password)))
+        self.database = self.enter_context(closing(Database(location)))
+
+    def hear(self, *traps):
+        """All that these traps have to say, straight into the database."""
+        feed(self.database, *(message for trap in traps for message in (*trap.events, trap.state())))
+
+
+def publish(broker, messages):
+    with closing(connect(BrokerAddress.parse(broker), "publisher")) as connection:
+        _send(connection, messages)
+
+
+def _send(connection, messages):
+    batch = [publication_of(one) if isinstance(one, Message) else one for one in messages]
+    assert not any(refusal for _, refusal in connection.publish(batch))
+
+
+@contextmanager
+def answering(broker, trap, deaf_to=0):
+    """The trap is online and obeys, after missing its first commands. Yields all that reach it."""
+    heard, stop = [], threading.Event()
+
+    def answer():
+        while not stop.is_set():
+            if message := connection.receive(0.05):
+                heard.append(COMMANDS.validate_json(message.payload))
+                if len(heard) > deaf_to:
+                    _send(connection, [*trap.obey(heard[-1]), trap.state()])
+
+    with closing(connect(BrokerAddress.parse(broker), f"trap {trap.name}")) as connection:
+        connection.subscribe(f"trapwatch/{trap.name}/command")
+        _send(connection, [trap.availability(ONLINE)])
+        thread = threading.Thread(target=answer)
+        thread.start()
+        try:
+            yield heard
+        finally:
+            stop.set()
+            thread.join()

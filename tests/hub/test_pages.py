@@ -1,0 +1,178 @@
+"""The pages in headless Chromium."""
+
+from urllib.parse import quote
+
+import pytest
+from selenium.webdriver import ActionChains, Keys
+
+from daemon.brokers import wait_until
+from hub.feeding import CROP, answering, delivery_of, feed, lived
+from trapwatch_core.messages import Alert, LabelledBox, Snapshot
+from trapwatch_hub.database import utc_now
+from trapwatch_hub.intake.reading import Delivery
+
+PHONE, DESKTOP = (360, 740), (1280, 860)
+MARKUP = "\"'><img src=x onerror=alert(1) id=injected>{{7*7}}"
+
+
+class Tab:
+    def __init__(self, browser, hub):
+        self.browser, self.hub = browser, hub
+        self.run = browser.execute_script
+        browser.get("about:blank")
+        browser.get_log("browser")
+
+    def open(self, path, size=DESKTOP):
+        phone = size == PHONE
+        metrics = {"width": size[0], "height": size[1], "deviceScaleFactor": 1, "mobile": phone}
+        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+        self.browser.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": phone})
+        self.browser.get(self.hub.url + path)
+
+    def all(self, selector):
+        return self.browser.find_elements("css selector", selector)
+
+    def button(self, text):
+        (found,) = [one for one in self.all("button") if one.text.startswith(text)]
+        return found
+
+    def press(self, *keys):
+        ActionChains(self.browser).send_keys(*keys).perform()
+
+    def tap(self, element):
+        box = self.run("return arguments[0].getBoundingClientRect().toJSON()", element)
+        point = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        for kind, points in (("touchStart", [point]), ("touchEnd", [])):
+            self.browser.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+    def chart(self):
+        script = "return Chart.getChart(document.querySelector('canvas')).data.datasets.map(d => [d.label, d.data])"
+        return dict(self.run(script))
+
+    def assert_sound(self, width):
+        assert self.run("return document.documentElement.scrollWidth") <= width, self.browser.current_url
+        loaded = self.run("return performance.getEntriesByType('resource').map(entry => entry.name)")
+        assert loaded and all(url.startswith(self.hub.url) for url in loaded)
+        assert self.browser.get_log("browser") == []  # an error, or a load that the policy blocked
+
+
+@pytest.fixture
+def tab(browser, hub):
+    return Tab(browser, hub)
+
+
+def snapshot_of(name, label):
+    boxes = [LabelledBox(box=(100, 50, 300, 150), label=label, role="pest")]
+    return Snapshot(trap=name, time=utc_now(), image=CROP, width=1000, height=500, boxes=boxes)
+
+
+@pytest.mark.parametrize("size", [PHONE, DESKTOP], ids=["phone", "desktop"])
+def test_every_page_fits_loads_nothing_from_elsewhere_and_shows_markup_as_text(tab, hub, size):
+    trap = lived(MARKUP, [2, None, 30])
+    trap.catch(utc_now(), MARKUP, role=MARKUP, model=MARKUP, crop=CROP)
+    trap.catch(utc_now(), "</script>" + "W" * 90, crop=CROP)
+    texts = dict.fromkeys(["rule", "label", "role", "window", "message"], MARKUP)
+    trap.blind, trap.service = MARKUP, [MARKUP]
+    hub.hear(trap, lived("W" * 64, [1]))
+    alert = trap.add(Alert, utc_now(), count=1, threshold=1, state="raised", **texts)
+    feed(
+        hub.database,
+        alert,
+        snapshot_of(MARKUP, MARKUP),
+        Delivery(f"trapwatch/{MARKUP}/catch", MARKUP.encode()),
+    )
+    name = quote(MARKUP, safe="")
+    own = [f"/traps/{name}?label={name}", f"/traps/{name}?by=week", f"/review?trap={name}"]
+    for path in [f"/?find={name}", "/", *own, "/exports", "/set-aside"]:
+        tab.open(path, size)
+        tab.assert_sound(size[0])
+        assert MARKUP in tab.run("return document.body.textContent") and not tab.all("#injected")
+    tab.open("/", size)
+    tab.all("a.row")[0].click()
+    wait_until(lambda: tab.browser.title.startswith(MARKUP))
+
+
+def test_a_picture_that_is_markup_is_never_served(hub):
+    svg = "PHN2ZyBvbmxvYWQ9YWxlcnQoMSk+"
+    trap = lived("a", [1])
+    trap.catch(utc_now(), crop=svg)
+    feed(hub.database, *trap.events, delivery_of(snapshot_of("a", "x"), image=svg))
+    assert [hub.ask(f"/api/{one}.jpg").status for one in ("catches/2/crop", "traps/a/snapshot")] == [404] * 2
+    headers = hub.get("/api/catches/1/crop.jpg").headers
+    assert (headers["Content-Type"], headers["X-Content-Type-Options"]) == ("image/jpeg", "nosniff")
+
+
+def test_the_api_page_works_with_no_internet(tab):
+    tab.open("/docs")
+    wait_until(lambda: "/api/traps" in [one.get_attribute("data-path") for one in tab.all("[data-path]")])
+    tab.assert_sound(DESKTOP[0])
+
+
+def test_the_chart_leaves_a_gap_where_nothing_was_observed(tab, hub):
+    hub.hear(lived("a", [9, 1, 1, 1, 4, None, None, 0, 3], threshold=12))
+    feed(hub.database, snapshot_of("a", "whitefly"))
+    tab.open("/traps/a")
+    chart = tab.chart()
+    assert chart["Caught"][-10:] == [None, 9, 1, 1, 1, 4, None, None, 0, 3]
+    assert chart["Sum over 7d"][-5:] == [16, None, None, 7, 9]
+    assert set(chart["Threshold"]) == {12} and chart["Hours observed"][-5:-1] == [24, 0, 0, 24]
+    assert tab.run("return Chart.getChart(document.querySelector('canvas')).scales.y.max") >= 16
+    assert [one.text for one in tab.all(".events .badge")] == ["Cleared", "Raised"]
+    picture, box = (tab.all(f".snapshot {part}")[0].rect for part in ("image", "rect"))
+    assert (box["x"] - picture["x"]) / picture["width"] == pytest.approx(0.1, abs=0.01)
+    tab.open("/traps/a?by=week")
+    assert sum(filter(None, tab.chart()["Caught"])) == 19 and set(tab.chart()["Threshold"]) == {12}
+
+
+def test_the_buttons_reach_the_trap(tab, hub, mosquitto):
+    hub.hear(trap := lived("a", [1]))
+    with answering(mosquitto.url, trap) as heard:
+        for answer in ("dismiss", "accept"):
+            tab.open("/traps/a", PHONE)
+            tab.button("Liner changed").click()
+            getattr(tab.browser.switch_to.alert, answer)()
+        wait_until(lambda: heard)
+        tab.open("/traps/a", PHONE)
+        tab.button("Take a snapshot").click()
+        wait_until(lambda: heard[-1].action == "snapshot")
+    assert list({command.id: command.action for command in heard}.values()) == ["liner-changed", "snapshot"]
+
+
+def test_review_by_keyboard(tab, hub):
+    def expect(**totals):
+        wait_until(lambda: hub.totals()["a"] == totals)
+
+    hub.hear(lived("a", [64]))
+    tab.open("/review")
+    tab.press(Keys.ENTER, "d")
+    expect(whitefly=63)
+    ActionChains(tab.browser).key_down(Keys.SHIFT).send_keys(Keys.RIGHT * 2).key_up(Keys.SHIFT).perform()
+    tab.press("2")
+    expect(whitefly=60, Macrolophus=3)
+    tab.press(Keys.DOWN, " ", Keys.RIGHT, Keys.RIGHT, " ", "l")
+    tab.press("thrips and aphids", Keys.ENTER)
+    expect(whitefly=58, Macrolophus=3, **{"thrips and aphids": 2})
+    tab.press("uu")
+    expect(whitefly=63)
+    wait_until(lambda: [one.text for one in tab.all(".done b")] == ["whitefly", "debris"])
+
+    tab.press("a", Keys.ENTER, "n")
+    wait_until(lambda: len(tab.all(".crop")) == 4)
+    assert sum(bool(catch["review"]) for catch in hub.get("/api/traps/a/catches")) == 60
+    expect(whitefly=63)
+    tab.assert_sound(DESKTOP[0])
+
+
+def test_review_by_touch_and_a_failure_is_said(tab, hub):
+    hub.hear(lived("a", [3]))
+    tab.open("/review", PHONE)
+    for number, crop in enumerate(tab.all(".crop")[:2], start=1):
+        tab.tap(crop)
+        wait_until(lambda number=number: len(tab.all("[aria-pressed=true]")) == number)
+    tab.tap(tab.button("Debris"))
+    wait_until(lambda: len(tab.all(".done")) == 2)
+    assert hub.totals()["a"] == {"whitefly": 1}
+    hub.close()
+    tab.tap(tab.button("Undo"))
+    wait_until(lambda: "Not saved" in tab.all("#toast")[0].text)
+    assert len(tab.all(".done")) == 2
