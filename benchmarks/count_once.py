@@ -15,6 +15,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import cv2
@@ -81,12 +82,13 @@ def trickle(card: Card, weather: Weather) -> Iterator[Take]:
 class Result:
     boxes: Boxes  # of the catches, on the card
     frames: Array  # in which each was first seen
+    confirmed: list[int]  # the new catches of each frame
     liners: int
 
 
 def count(takes: Iterable[Take], models: list[Recogniser], **settings: object) -> Result:
     """It starts with the first model, and swaps to the last."""
-    matrices, model = [], models[0]
+    matrices, confirmed, model = [], [], models[0]
     with tempfile.TemporaryDirectory() as folder, open_ledger(Path(folder), "benchmark") as ledger:
         start = partial(Trap, TrapSettings.model_validate(settings), ledger=ledger)
         trap = start(model)
@@ -96,9 +98,10 @@ def count(takes: Iterable[Take], models: list[Recogniser], **settings: object) -
             if take.before == "restart":
                 trap = start(model)
             load = partial(Photo.from_bytes, take.jpeg, "frame")
-            trap.look_at(Frame("frame", START + number * INTERVAL, str(number), load))
+            caught = trap.look_at(Frame("frame", START + number * INTERVAL, str(number), load))
+            confirmed.append(caught.total() if caught else 0)
             matrices.append(cv2.invertAffineTransform(take.matrix))
-        trap.finish()
+        confirmed.append(trap.finish().total())
         liners = trap.state(0).liner
         with closing(sqlite3.connect(Path(folder) / "ledger.sqlite")) as database:
             rows = database.execute("SELECT payload FROM outbox WHERE kind = 'catch'")
@@ -108,7 +111,7 @@ def count(takes: Iterable[Take], models: list[Recogniser], **settings: object) -
     boxes = np.array([catch["box"] for catch in catches], float).reshape(-1, 4)
     for box, frame in zip(boxes, frames, strict=True):
         box += np.tile(matrices[frame] @ [*centres(box), 1] - centres(box), 2)
-    return Result(boxes, frames, liners or 0)
+    return Result(boxes, frames, confirmed, liners or 0)
 
 
 def match(expected: Boxes, boxes: Boxes) -> tuple[Array, Array]:
@@ -164,10 +167,17 @@ def report_quiet(paths: list[Path], models: list[Recogniser], frames: int) -> No
     for seed, (path, name) in enumerate(zip(paths, [*WEATHERS] * len(paths), strict=False)):
         card = Card(path, seed)
         takes = list(season(card, WEATHERS[name]))
-        result = count([*takes, *quiet(card, WEATHERS[name], frames)], models)
-        added = int((result.frames >= len(takes)).sum())
-        rows.append([path.name, name, len(result.frames) - added, added])
-    print_table(["Card", "Weather", "Caught before", f"Added by {frames} frames with no arrival"], rows)
+        result = count(chain(takes, quiet(card, WEATHERS[name], frames)), models)
+        before, added = sum(result.confirmed[: len(takes)]), sum(result.confirmed[len(takes) :])
+        rows.append([path.name, name, before, added, (result.frames >= len(takes)).sum()])
+    header = [
+        "Card",
+        "Weather",
+        "Caught before",
+        f"Added by {frames} frames with no arrival",
+        "First seen in them",
+    ]
+    print_table(header, rows)
 
 
 def report_skipping(paths: list[Path], model: Recogniser) -> None:
@@ -188,6 +198,17 @@ def report_skipping(paths: list[Path], model: Recogniser) -> None:
     print_table(["Weather", "Caught, skipping", "Caught, not skipping", "Lost by it", "Gained by it"], rows)
 
 
+def report_liner_changes(paths: list[Path], model: Recogniser) -> None:
+    """The cards one after another in one trap, two frames of each."""
+    cards = (Card(path, seed) for seed, path in enumerate(paths))
+    result = count((Take(*card.photograph(card.full, BREEZY)) for card in cards for _ in range(2)), [model])
+    found = sum(len(detected(Photo.open(path), model)) for path in paths)
+    print_table(
+        ["Cards in turn", "Liners", "`detect` finds", "Caught"],
+        [[len(paths), result.liners, found, len(result.boxes)]],
+    )
+
+
 def float_starter() -> Bundle:
     """Another model to swap from: the starter's finder before it was quantised."""
     starter = Bundle.open(None)
@@ -198,7 +219,7 @@ def float_starter() -> Bundle:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["seasons", "quiet", "skipping"])
+    parser.add_argument("parts", nargs="*", default=["seasons", "quiet", "changes", "skipping"])
     parser.add_argument("--split", choices=["train", "test"], default="test")
     parser.add_argument("--cards", type=int, default=30, help="at most this many")
     parser.add_argument("--quiet-cards", type=int, default=3)
@@ -217,6 +238,8 @@ def main() -> None:
             report_seasons(some(field, options.cards), [first, starter])
         if "quiet" in options.parts:
             report_quiet(some(field, options.quiet_cards), [first, starter], options.quiet_frames)
+        if "changes" in options.parts:
+            report_liner_changes(some(field, options.cards), starter)
         if "skipping" in options.parts:
             report_skipping(some(greenhouse, options.cards), starter)
 

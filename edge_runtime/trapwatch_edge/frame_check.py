@@ -8,12 +8,13 @@ from trapwatch_edge.seeing.sketch import Sketch
 
 _CHECKED_SIDE = 640
 _DARK = 40  # of 255
-# The sharpest edge, as a share of the brightness.
+# The sharpest edge, as a share of the brightness. Real frames: 0.08 washed out by the sun, 0.25 for an
+# empty white sheet, 0.5 and up with insects.
 _FEATURELESS = 0.11
 # A clean card is featureless too, but keeps its deep colour. Glare lifts even the weakest channel.
 _PALE = 80
-# The share of an edge's rise that it makes in one pixel of four. A smooth slope has 0.25, and the
-# training photos have 0.43 and up. At 0.39, the finder has lost a quarter of a card's insects.
+# The share of an edge's rise that it makes in one pixel of four. A smooth slope has 0.25, and real
+# cards have 0.7 and up. At 0.39, the finder has lost about a quarter of a card's insects.
 _BLURRED = 0.39
 _CLEAR_EDGE = 0.1  # as a share of the brightness
 _EDGES_JUDGED = 8
@@ -29,7 +30,7 @@ def why_blind_in(sketch: Sketch) -> str | None:
         return "too dark"
     stride = max(1, round(max(sketch.planes.shape) / _CHECKED_SIDE))
     planes = sketch.planes[:, ::stride, ::stride]
-    grey = planes[1] // 2 + planes[2] // 2  # a white insect differs from a yellow card in blue alone
+    grey = (planes[1] >> 1) + (planes[2] >> 1)  # a white insect differs from a yellow card in blue alone
     (fine_down, coarse_down), (fine_across, coarse_across) = (_edges(grey, axis) for axis in (0, 1))
     for fine, coarse in ((fine_down, coarse_down), (fine_across, coarse_across)):  # shake blurs one way only
         if coarse > _CLEAR_EDGE * brightness and fine < _BLURRED * coarse:
@@ -43,9 +44,10 @@ def why_blind_in(sketch: Sketch) -> str | None:
 
 def _edges(plane: Pixels, axis: int) -> tuple[float, float]:
     """How much the sharpest edges rise in one pixel, and in four."""
-    fine, coarse = _rises(plane, axis, 1), _rises(plane, axis, 4)
-    sharpest = np.argsort(fine)[-_EDGES_JUDGED:]
-    return float(fine[sharpest].mean()), float(coarse[sharpest].mean())
+    fine = _rises(plane, axis, 1)
+    sharpest = np.argsort(fine, kind="stable")[-_EDGES_JUDGED:]
+    coarse = _rises(plane.take(sharpest, 1 - axis), axis, 4)
+    return float(fine[sharpest].mean()), float(coarse.mean())
 
 
 def _rises(plane: Pixels, axis: int, distance: int) -> Array:

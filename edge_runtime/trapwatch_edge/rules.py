@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
+from functools import cached_property
 
 from trapwatch_core.bundle import UNKNOWN
 from trapwatch_core.errors import TrapwatchError
@@ -34,7 +35,7 @@ class Rule:
     def name(self) -> str:
         return f"{self.subject}: {self._condition(self.window)}"
 
-    @property
+    @cached_property
     def key(self) -> str:
         """Stays the same when the settings are reordered, or "7d" is rewritten as "1w"."""
         subject = f"label {self.label}" if self.label else f"role {self.role}"

@@ -20,7 +20,7 @@ from trapwatch_edge.ledger import Ledger
 from trapwatch_edge.observation import Watch
 from trapwatch_edge.recogniser import Recogniser
 from trapwatch_edge.rules import resolve_roles
-from trapwatch_edge.seeing.shot import Shot
+from trapwatch_edge.seeing.shot import Glimpse, Shot
 from trapwatch_edge.service import MEGABYTE, Lure, Service
 from trapwatch_edge.snapshots import snapshot_of
 from trapwatch_edge.sources import Frame
@@ -58,7 +58,7 @@ class Trap:
         self._ledger = ledger
         self._service = Service(settings.service, ledger)
         self._time = Timekeeper(ledger, clock)
-        self._last_shot: Shot | None = None
+        self._last_frame: Glimpse | None = None
         self._last_arrival = clock()[1]
         self._loaded_mode: Mode | None = None
         self.swap(recogniser)
@@ -90,7 +90,7 @@ class Trap:
             if watch.last_seen and not blind:
                 self._record(caught, shot, before, watch.last_seen)
                 self._service.check_liner(time, self._mode.covered() / shot.area)
-        self._last_shot, self._last_arrival = shot, self._time.read_system()[1]
+        self._last_frame, self._last_arrival = shot.glimpse(), self._time.read_system()[1]
         return None if blind else _by_label(caught)
 
     def miss(self, time: datetime, reason: str) -> None:
@@ -149,10 +149,10 @@ class Trap:
             self._check_rules()
 
     def snapshot(self) -> Snapshot | None:
-        if not self._last_shot:
+        if not self._last_frame:
             return None
         boxes = [] if self._ledger.note(Watch).blind else self._mode.boxes()
-        return snapshot_of(self._ledger.outbox.trap, self._last_shot, boxes)
+        return snapshot_of(self._ledger.outbox.trap, self._last_frame, boxes)
 
     def state(self, bad_frames: int) -> State:
         ledger, settings, recogniser = self._ledger, self._settings, self._model.recogniser
@@ -218,7 +218,7 @@ class Trap:
     def _see(self, shot: Shot) -> list[Caught]:
         if blind := why_blind_in(shot.sketch):
             raise CannotSeeError(blind)
-        if self._last_shot and shot.repeats(self._last_shot):
+        if self._last_frame and shot.glimpse().repeats(self._last_frame):
             raise CannotSeeError("frozen")
         return self._mode.see(shot)
 

@@ -12,7 +12,7 @@ from trapwatch_core.bundle import Role
 from trapwatch_core.windows import parse_window
 
 
-def _check_window(text: str) -> str:
+def check_span(text: str) -> str:
     parse_window(text)
     return text
 
@@ -39,7 +39,7 @@ def _check_region(region: list[float]) -> list[float]:
     return region
 
 
-_Span = Annotated[str, AfterValidator(_check_window)]
+Span = Annotated[str, AfterValidator(check_span)]
 # For each type of rule: the keys that it needs, and those that it may have.
 _RULE_KEYS = {
     "count": ({"count", "window"}, {"label", "role"}),
@@ -58,7 +58,7 @@ class RuleSettings(Section):
     label: str | None = None
     role: Literal["pest", "beneficial", "other"] | None = None
     count: int = Field(default=1, ge=1, lt=2**31)
-    window: _Span = "7d"
+    window: Span = "7d"
     season_starts: Annotated[str, AfterValidator(_check_day)] = "01-01"
     pests_per_beneficial: float = Field(default=1, gt=0, le=1e6)
     beneficial: str | None = None  # one label; by default all with that role
@@ -78,10 +78,10 @@ class RuleSettings(Section):
 
 
 class ServiceSettings(Section):
-    blind_after: _Span = "24h"  # longer than a night
+    blind_after: Span = "24h"  # longer than a night
     liner_full: int = Field(default=20, ge=1, le=100)  # the percentage of the region that insects cover
-    liner_every: _Span | None = None  # how long a liner lasts; no reminder without it
-    lure_every: _Span | None = None  # the same for a lure
+    liner_every: Span | None = None  # how long a liner lasts; no reminder without it
+    lure_every: Span | None = None  # the same for a lure
     disk_low_mb: int = Field(default=200, ge=0)  # free megabytes
 
 
@@ -93,7 +93,7 @@ class TrapSettings(Section):
     mode: Literal["sticky", "visits", "cards", "whole-frame"] = "sticky"
     # The part of the frame to count in: left, top, right and bottom, as shares of it.
     region: Annotated[list[float], AfterValidator(_check_region)] = [0, 0, 1, 1]
-    visit_gap: _Span = "1m"  # an insect that is back within this time is on the same visit
+    visit_gap: Span = "1m"  # an insect that is back within this time is on the same visit
     full_look_every: int = Field(default=50, ge=1)  # frames; in between, only what has changed is looked at
     picture_quota_mb: float = Field(default=500, ge=0, le=1e9)  # for catches' crops; the oldest go first
     roles: dict[str, Role] = {}

@@ -338,6 +338,13 @@ def test_a_snapshot_of_noise_and_thousands_of_boxes_fits_in_a_message():
     noise = Photo.from_array(np.random.default_rng(0).integers(0, 256, (800, 800, 3), np.uint8))
     boxes = [LabelledBox(box=(1000, 1000, 1100, 1100), label="other insect", role="other")] * 6000
     pest = LabelledBox(box=(1, 2, 3, 4), label="whitefly", role="pest")
-    snapshot = snapshot_of("t1", seeing.Shot.of(noise, [0, 0, 1, 1], START, None), [*boxes, pest])
+    snapshot = snapshot_of("t1", seeing.Shot.of(noise, [0, 0, 1, 1], START, None).glimpse(), [*boxes, pest])
     assert len(snapshot.to_json()) <= MAX_PAYLOAD_BYTES
     assert pest in snapshot.boxes and len(snapshot.boxes) > 2000
+
+
+def test_a_clean_liner_with_the_same_print_is_a_change(trap):
+    card = scatter(50)
+    full, clean = Shot(card, [0.25] * 30 + [0.8] * 20), Shot(card[:30], 0.25)
+    trap.run(full, full, clean, clean)
+    assert (trap.total, liners(trap)) == (20, [(1, "first"), (2, "changed")])

@@ -56,6 +56,7 @@ def test_parts_of_a_real_frame_give_the_boxes_and_names_that_all_of_it_does(data
 
 @pytest.mark.parametrize("weather", [CALM, BREEZY], ids=["calm", "breezy"])
 def test_each_real_small_pale_insect_is_looked_at_when_it_lands(data, starter, weather):
+    pytest.importorskip("cv2")
     card = Card(data / "cards-4tu" / "train" / "1000.jpg", scale=0.4)
     lookout, nothing = Lookout(starter, 0.2, full_look_every=50), np.zeros((0, 4))
 

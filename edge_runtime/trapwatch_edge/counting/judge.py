@@ -23,9 +23,7 @@ from trapwatch_edge.seeing.shot import Shot
 
 FAINT_SHARE = 0.4  # candidates down to this share of the threshold are followed
 _TRIAL = 8  # frames
-# Where nothing changes, the finder's answer varies little. So there a faint mark gets another look only
-# in its first frames, and only if it has scored this share of the threshold.
-_LOOKED_AT_FOR, _NEAR = 3, 0.7
+_NEAR = 0.6  # of the threshold; a mark on trial that scored less is not looked at again for its own sake
 _SLACK = 0.03  # over the threshold after the first look, since each look is another chance for noise
 _DEBRIS_VOTES = 2  # namings as debris that end a trial
 _RISE = 0.15  # over its best score, for something to have landed on a faint mark
@@ -33,6 +31,7 @@ _FAR_ABOVE = 0.4  # of the way from the threshold to 1
 _STILL_THERE = 0.8  # of the threshold, in the frame that confirms a suspect
 _CLEARER, _MURKIER = 0.05, -0.08  # the typical change in score, beyond noise
 _SCORE_NOISE = 0.1
+_WITNESSES = 5  # insects, to show that a frame is clearer than all before
 _SEARCHED_FOR = 3  # looks after a mark has gone missing, even where nothing changes
 _FORGET_SUSPECT_AFTER, _FORGET_FAINT_AFTER = 10, 30  # looks without it
 _FOLLOW = 0.3  # how far a mark goes toward its detection, so that one odd box does not drag it away
@@ -46,7 +45,7 @@ class Judge:
     def wants_to_see(self, surface: Surface, searched: int = SUSPECT) -> Array:
         """The marks that need another look: those on trial, and those in that state that are missing."""
         marks, facts = surface.marks, surface.facts
-        is_young = (facts.age - marks["born"] < _LOOKED_AT_FOR) | (facts.age < facts.retrial_until)
+        is_young = (facts.age - marks["born"] < _TRIAL) | (facts.age < facts.retrial_until)
         on_trial = (is_young & (marks["best"] >= _NEAR * self._model.min_score)) | (marks["streak"] > 0)
         is_missing = (marks["missed"] > 0) & (marks["missed"] < _SEARCHED_FOR)
         named = (marks["state"] == SUSPECT) | (marks["state"] == searched)
@@ -120,7 +119,7 @@ class Judge:
         if facts.model != self._model.recogniser.model_id:  # two models' scores cannot be compared
             facts.model = self._model.recogniser.model_id
             marks["usual"][known] = scores[known]
-        elif _typical((scores - marks["best"])[known]) > _CLEARER:
+        elif known.sum() >= _WITNESSES and _typical((scores - marks["best"])[known]) > _CLEARER:
             facts.retrial_until = facts.age + _TRIAL
         is_clear = _typical((scores - marks["usual"])[known]) > _MURKIER
         marks["usual"][known] += 0.1 * (scores - marks["usual"])[known]
@@ -157,9 +156,8 @@ class Judge:
         if facts.age < facts.retrial_until and not is_dismissed:
             return 2 if is_repeat else 1
         is_on_trial = facts.age - mark["born"] < _TRIAL and not is_dismissed
-        if (is_on_trial or score >= mark["best"] + _RISE) and not surface.has_shown(
-            shot, mark["box"], _TRIAL
-        ):
+        has_a_chance = is_on_trial or score >= mark["best"] + _RISE
+        if has_a_chance and not surface.has_shown(shot, mark["box"], _TRIAL):
             # The edge of a shadow can make old dirt look new, but seldom in two frames running.
             return 1 if is_on_trial and not is_repeat else 2
         return 2 if self._is_far_above(score, float(mark["best"])) and not is_repeat else 0

@@ -22,37 +22,43 @@ _SPOTS_CHECKED = 20
 def find_again(surface: Surface, seen: Pattern, shot: Shot) -> Motion | None:
     """For the liner that was in view last. Raises CannotSeeError if it is there, but too dim to count."""
     known = surface.pattern()
-    count, still = int(known.solid.sum()), standing_still(known, seen)
-    has_its_colour = surface.has_colour(shot.sketch.colour)
-    fit = register(known, seen, _proof_needed(known))
-    # One or two insects can be laid on any others, so if they are still in place the liner has not jumped.
-    if (
-        fit
-        and 0 < count < ENOUGH_TO_MISS
-        and _has_jumped(known, fit.motion, still, shot)
-        and _spots_remain(surface, still, shot)
-    ):
-        return still
+    if known.solid.sum() < ENOUGH_TO_MISS:
+        return _find_nearly_empty(surface, seen, shot)
+    fit = register(known, seen, _PROOF_OF_SAME_LINER)
+    motion = fit.motion if fit else standing_still(known, seen)
     if fit:
-        if not has_its_colour and _is_mostly_missing(surface, fit.motion, seen):
+        share_found = _share_found(surface, motion, seen)
+        if share_found < 1 / 3 and not surface.has_colour(shot.sketch.colour):
             raise CannotSeeError("most of the liner is hidden or washed out")
-        return fit.motion
-    if count >= ENOUGH_TO_MISS:
-        if 2 * seen.solid.sum() < count and _spots_remain(surface, still, shot):
-            raise CannotSeeError("the insects on the liner cannot be made out")
-        return None
-    if not count or _spots_remain(surface, still, shot):
+        if share_found:  # or else only the print fits, which a clean card of the same make has too
+            return motion
+    if 2 * seen.solid.sum() < known.solid.sum() and _spots_remain(surface, motion, shot):
+        raise CannotSeeError("the insects on the liner cannot be made out")
+    return None
+
+
+def _find_nearly_empty(surface: Surface, seen: Pattern, shot: Shot) -> Motion | None:
+    known = surface.pattern()
+    fit, still = register(known, seen, _PROOF_OF_SHAKE), standing_still(known, seen)
+    if not known.solid.any():
+        return fit.motion if fit else still
+    if _spots_remain(surface, still, shot):
+        # One or two insects can be laid on any others, so a fit that moves them far is mistaken.
+        before = still.move_boxes(known.landmarks)
+        if fit and np.abs(fit.motion.move_boxes(known.landmarks) - before).max() < _SHAKE * shot.frame_size:
+            return fit.motion
         return still
-    if motion := register_few(known, seen):
+    if motion := fit.motion if fit else register_few(known, seen):
         return motion
     # So little is no proof of a change in other light, nor when it may have been passing by.
     was_passing = surface.facts.age == 1 and not seen.solid.any()
-    return still if was_passing or not has_its_colour else None
+    return still if was_passing or not surface.has_colour(shot.sketch.colour) else None
 
 
 def find_newcomer(surface: Surface, seen: Pattern, shot: Shot) -> Motion | None:
     known = surface.pattern()
-    if fit := register(known, seen, _proof_needed(known)):
+    proof = _PROOF_OF_SAME_LINER if known.solid.sum() >= ENOUGH_TO_MISS else _PROOF_OF_SHAKE
+    if fit := register(known, seen, proof):
         return fit.motion
     is_still_clean = not known.solid.any() and surface.has_colour(shot.sketch.colour)
     return standing_still(known, seen) if is_still_clean else None
@@ -63,19 +69,11 @@ def find_earlier(surface: Surface, seen: Pattern, is_likely: bool) -> Motion | N
     return fit.motion if fit and surface.solid().any() else None
 
 
-def _proof_needed(known: Pattern) -> float:
-    return _PROOF_OF_SAME_LINER if known.solid.sum() >= ENOUGH_TO_MISS else _PROOF_OF_SHAKE
-
-
-def _has_jumped(known: Pattern, motion: Motion, still: Motion, shot: Shot) -> bool:
-    before, after = still.move_boxes(known.landmarks), motion.move_boxes(known.landmarks)
-    return bool(np.abs(after - before).max() > _SHAKE * shot.frame_size)
-
-
-def _is_mostly_missing(surface: Surface, motion: Motion, seen: Pattern) -> bool:
+def _share_found(surface: Surface, motion: Motion, seen: Pattern) -> float:
+    """Of the insects that the last look found."""
     expected = motion.move_boxes(surface.marks["box"][surface.solid() & (surface.marks["missed"] == 0)])
-    found, _ = pair_up(expected, seen.boxes[seen.solid], sizes(expected), size_ratio=2.5)
-    return len(expected) >= ENOUGH_TO_MISS and 3 * len(found) < len(expected)
+    found, _ = pair_up(expected, seen.boxes, sizes(expected), size_ratio=2.5)
+    return len(found) / len(expected) if len(expected) >= ENOUGH_TO_MISS else 1
 
 
 def _spots_remain(surface: Surface, motion: Motion, shot: Shot) -> bool:

@@ -12,20 +12,26 @@ _MAX_GAIN = 2.0
 
 def lit_like(planes: Pixels, model: Pixels) -> Pixels:
     """`planes` in the light of `model`. A median for each block, so that an insect does not sway it."""
-    sample = np.s_[:, _SAMPLED // 2 :: _SAMPLED, _SAMPLED // 2 :: _SAMPLED]
-    # Yellow has next to no blue, and a ratio of two such values would be all noise.
-    ratios = (model[sample] + np.float32(8)) / (planes[sample] + np.float32(8))
-    each = _BLOCK // _SAMPLED
-    rows, columns = (-(-side // _BLOCK) for side in planes.shape[1:])
-    ratios = ratios.take(range(rows * each), 1, mode="clip").take(range(columns * each), 2, mode="clip")
-    blocks = np.sort(
-        ratios.reshape(3, rows, each, columns, each).swapaxes(2, 3).reshape(3, rows, columns, -1)
-    )
-    gains = (_ONE * blocks[..., each**2 // 2].clip(1 / _MAX_GAIN, _MAX_GAIN) + 0.5).astype(np.uint16)
-    lit = gains.repeat(_BLOCK, 2)[..., : planes.shape[2]].repeat(_BLOCK, 1)[:, : planes.shape[1]]
+    gains = (_ONE * _gains(planes, model) + 0.5).astype(np.uint16).repeat(_BLOCK, 2)[..., : planes.shape[2]]
+    lit = gains.repeat(_BLOCK, 1)[:, : planes.shape[1]]
     lit *= planes
     lit //= _ONE
-    return np.asarray(np.minimum(lit, 255, out=lit), np.uint8)
+    return np.asarray(lit.clip(np.uint16(0), np.uint16(255), out=lit), np.uint8)
+
+
+def _gains(planes: Pixels, model: Pixels) -> Array:
+    each = _BLOCK // _SAMPLED
+    rows, columns = (-(-side // _BLOCK) for side in planes.shape[1:])
+    y, x = (
+        np.minimum(np.arange(blocks * each) * _SAMPLED + _SAMPLED // 2, side - 1)
+        for blocks, side in zip((rows, columns), planes.shape[1:], strict=True)
+    )
+    # Yellow has next to no blue, and a ratio of two such values would be all noise.
+    wanted, given = (picture.take(y, 1).take(x, 2) + np.float32(8) for picture in (model, planes))
+    blocks = (
+        (wanted / given).reshape(3, rows, each, columns, each).swapaxes(2, 3).reshape(3, rows, columns, -1)
+    )
+    return np.asarray(np.sort(blocks)[..., each**2 // 2].clip(1 / _MAX_GAIN, _MAX_GAIN))
 
 
 def smoothed(planes: Pixels) -> Pixels:

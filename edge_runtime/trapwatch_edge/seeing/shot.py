@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from trapwatch_core.arrays import Pixels
 from trapwatch_core.photos import Photo
 from trapwatch_edge.seeing.sketch import Sketch
 from trapwatch_edge.seeing.window import Edges, Window, decoded_shrink, edges_of
@@ -39,9 +40,20 @@ class Shot:
         """The side of a square with the frame's area."""
         return math.sqrt(self.photo.width * self.photo.height)
 
-    def repeats(self, other: "Shot") -> bool:
-        """A working sensor never gives the same noise twice."""
-        shrink = decoded_shrink(self.photo)
-        return np.array_equal(self.sketch.planes, other.sketch.planes) and np.array_equal(
-            self.photo.pixels(shrink), other.photo.pixels(shrink)
-        )
+    def glimpse(self) -> "Glimpse":
+        photo = self.photo
+        return Glimpse(self.time, photo.width, photo.height, photo.pixels(decoded_shrink(photo)))
+
+
+@dataclass(frozen=True)
+class Glimpse:
+    """What is kept of the last frame: a photo holds every size that was decoded."""
+
+    time: datetime
+    width: int
+    height: int
+    pixels: Pixels
+
+    def repeats(self, other: "Glimpse") -> bool:
+        """A working sensor never gives the same noise twice. A few rows nearly always show that."""
+        return all(np.array_equal(self.pixels[::step], other.pixels[::step]) for step in (256, 1))

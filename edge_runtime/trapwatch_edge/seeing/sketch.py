@@ -12,7 +12,6 @@ from trapwatch_edge.seeing.motion import Motion
 from trapwatch_edge.seeing.window import Edges, decoded_shrink
 
 _TOO_SMALL_TO_SHRINK = 64
-_BAND = 32  # rows at a time, which fit in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -75,13 +74,9 @@ def _shrunk(pixels: Pixels, factor: int) -> Pixels:
     height, width = (side // factor for side in pixels.shape[:2])
     lines = pixels.reshape(len(pixels), -1)
     first, second = factor // 4, factor // 4 + factor // 2
-    upper, lower = lines[first::factor][:height], lines[second::factor][:height]
-    planes = np.empty((3, height, width), np.uint8)
-    for top in range(0, height, _BAND):
-        rows = upper[top : top + _BAND] >> 2
-        rows += lower[top : top + _BAND] >> 2
-        sums = rows[:, 3 * first : rows.shape[1] - 3 * (second - first)] + rows[:, 3 * second :]
-        for channel, plane in enumerate(planes):
-            plane[top : top + _BAND] = sums[:, channel :: 3 * factor][:, :width]
+    rows = lines[first::factor][:height] >> 2
+    rows += lines[second::factor][:height] >> 2
+    sums = rows[:, 3 * first : rows.shape[1] - 3 * (second - first)] + rows[:, 3 * second :]
+    planes: Pixels = np.stack([sums[:, channel :: 3 * factor][:, :width] for channel in range(3)])
     planes += 2  # what the divisions dropped
     return planes
