@@ -170,9 +170,7 @@ def main() -> None:
         stack.callback(broker.close)
         hub = stack.enter_context(Started("hub", "--broker", broker.url, "--db", args.db))
         crop = len(base64.b64decode(fleet.crop))
-        print(
-            f"\n{database.engine.name}: {args.traps:,} traps, {stored(database):,} catches, crops of {crop} bytes"
-        )
+        print(f"\n{database.engine.name}: {args.traps:,} traps, {stored(database):,} catches of {crop} bytes")
         print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
         timed = ["Page", "First, ms", "Median, ms", "Slowest, ms", "Hub's CPU, ms"]
         print_table(timed, (time_page(hub, path, 15) for path in PAGES))

@@ -15,11 +15,11 @@ _QUIET = ["gpu", "quic", "background-networking", "component-update", "sync", "d
 
 
 @pytest.fixture(scope="session")
-def new_postgres_database():
+def empty_postgres():
     programs = find_postgres()
     need(programs, "PostgreSQL is not installed")
-    with postgres_server(programs) as new_database:
-        yield new_database
+    with postgres_server(programs) as emptied:
+        yield emptied
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -27,7 +27,7 @@ def location(request, tmp_path):
     """An empty database of each kind."""
     if request.param == "sqlite":
         return str(tmp_path / "hub.db")
-    return request.getfixturevalue("new_postgres_database")()
+    return request.getfixturevalue("empty_postgres")()
 
 
 @pytest.fixture

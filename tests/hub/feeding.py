@@ -64,11 +64,11 @@ def lived(name, whiteflies, **options):
 
 
 class Hub(Web, ExitStack):
-    def __init__(self, location, broker, password=None):
+    def __init__(self, location, broker, share=None):
         ExitStack.__init__(self)
         listener = self.enter_context(listen(LOOPBACK, 0))
-        source = Source(BrokerAddress.parse(broker))
-        Web.__init__(self, self.enter_context(running_hub(location, source, listener, password)))
+        source = Source(BrokerAddress.parse(broker), share=share)
+        Web.__init__(self, self.enter_context(running_hub(location, source, listener, None)))
         self.database = self.enter_context(closing(Database(location)))
 
     def hear(self, *traps):

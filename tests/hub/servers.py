@@ -11,7 +11,6 @@ import tempfile
 import urllib.error
 import urllib.request
 from contextlib import closing, contextmanager
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,8 +27,8 @@ def find_postgres():
 
 @contextmanager
 def postgres_server(programs, durable=False):
-    """Yields a function that makes an empty database, and returns its URL."""
-    port, numbers = free_port(), count()
+    """Yields a function that empties its database, and returns its URL."""
+    port = free_port()
     user = "nobody" if os.geteuid() == 0 else None  # it will not run as root
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
         if user:
@@ -39,18 +38,17 @@ def postgres_server(programs, durable=False):
             command = [programs / program, "-D", "data", *arguments]
             subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
 
-        def new_database():
-            name = f"hub{next(numbers)}"
+        def emptied():
             with closing(pg8000.native.Connection("hub", "127.0.0.1", "postgres", port)) as admin:
-                admin.run(f"CREATE DATABASE {name}")
-            return f"postgresql://hub@127.0.0.1:{port}/{name}"
+                admin.run("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+            return f"postgresql://hub@127.0.0.1:{port}/postgres"
 
         run("initdb", "--no-sync", "--auth=trust", "--username=hub", "--encoding=UTF8", "--locale=C")
         # In a zone of its own, which must not show in any result.
         options = f"-h 127.0.0.1 -p {port} -k {folder} -c fsync={durable} -c timezone=Asia/Kathmandu"
         run("pg_ctl", "start", "--wait", "-l", "log", "-o", options)
         try:
-            yield new_database
+            yield emptied
         finally:
             run("pg_ctl", "stop", "-m", "immediate")
 

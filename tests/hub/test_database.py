@@ -77,7 +77,7 @@ def test_a_bad_location_is_explained_without_its_password(url):
     assert "s3cret" not in str(error.value)
 
 
-def test_a_server_that_refuses_is_explained_without_the_password(new_postgres_database):
+def test_a_server_that_refuses_is_explained_without_the_password(empty_postgres):
     with pytest.raises(TrapwatchError, match='role "nobody" does not exist') as error:
-        Database(new_postgres_database().replace("hub@", "nobody:s3cret@"))
+        Database(empty_postgres().replace("hub@", "nobody:s3cret@"))
     assert "s3cret" not in str(error.value)

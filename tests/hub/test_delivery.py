@@ -31,7 +31,7 @@ def test_nothing_is_lost_while_the_hub_is_down_for_5000_catches(start_hub, mosqu
     assert heard and all(isinstance(ask, Resend) and ask.from_seq > 1000 for ask in heard)
 
 
-def test_a_message_is_acknowledged_only_once_it_is_stored(mosquitto, tmp_path):
+def test_a_message_is_acknowledged_only_once_it_is_stored(start_hub, mosquitto, tmp_path):
     """The hub has the messages but cannot write, and is killed. No trap is there to send them again."""
     command = "hub", "--broker", mosquitto.url, "--db", tmp_path / "hub.db"
     with closing(sqlite3.connect(tmp_path / "hub.db")) as blocker, Started(*command) as hub:
@@ -39,17 +39,14 @@ def test_a_message_is_acknowledged_only_once_it_is_stored(mosquitto, tmp_path):
         publish(mosquitto.url, lived("a", [30]).events)
         time.sleep(1)  # long enough for a hub that acknowledges early to do so
         assert hub.totals() == {}
-    with Started(*command) as hub:
-        wait_for_totals(hub, a=30)
-        hub.process.terminate()
-        assert hub.process.wait(30) == 143
+    wait_for_totals(start_hub(), a=30)
 
 
-def test_two_hubs_share_one_postgresql(mosquitto, new_postgres_database):
-    url = new_postgres_database()
-    command = "hub", "--broker", mosquitto.url, "--db", url, "--share"
+def test_two_hubs_share_one_postgresql(start_hub, mosquitto, empty_postgres):
+    url = empty_postgres()
+    one = start_hub(url, share="one")
     a, b = lived("a", [100] * 3), lived("b", [50] * 4)
-    with Started(*command, "one") as one, Started(*command, "two") as two:
+    with Started("hub", "--broker", mosquitto.url, "--db", url, "--share", "two") as two:
         publish(mosquitto.url, [*a.events, *b.events, *a.events[:50], a.state(), b.state()])
         wait_for_totals(one, a=300, b=200)
         assert two.totals() == one.totals()

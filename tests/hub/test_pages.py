@@ -12,6 +12,7 @@ from trapwatch_hub.database import utc_now
 from trapwatch_hub.intake.reading import Delivery
 
 PHONE, DESKTOP = (360, 740), (1280, 860)
+CHART = "Chart.getChart(document.querySelector('canvas'))"
 MARKUP = "\"'><img src=x onerror=alert(1) id=injected>{{7*7}}"
 
 
@@ -46,8 +47,7 @@ class Tab:
             self.browser.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
 
     def chart(self):
-        script = "return Chart.getChart(document.querySelector('canvas')).data.datasets.map(d => [d.label, d.data])"
-        return dict(self.run(script))
+        return dict(self.run(f"return {CHART}.data.datasets.map(set => [set.label, set.data])"))
 
     def assert_sound(self, width):
         assert self.run("return document.documentElement.scrollWidth") <= width, self.browser.current_url
@@ -116,7 +116,7 @@ def test_the_chart_leaves_a_gap_where_nothing_was_observed(tab, hub):
     assert chart["Caught"][-10:] == [None, 9, 1, 1, 1, 4, None, None, 0, 3]
     assert chart["Sum over 7d"][-5:] == [16, None, None, 7, 9]
     assert set(chart["Threshold"]) == {12} and chart["Hours observed"][-5:-1] == [24, 0, 0, 24]
-    assert tab.run("return Chart.getChart(document.querySelector('canvas')).scales.y.max") >= 16
+    assert tab.run(f"return {CHART}.scales.y.max") >= 16
     assert [one.text for one in tab.all(".events .badge")] == ["Cleared", "Raised"]
     picture, box = (tab.all(f".snapshot {part}")[0].rect for part in ("image", "rect"))
     assert (box["x"] - picture["x"]) / picture["width"] == pytest.approx(0.1, abs=0.01)

@@ -48,14 +48,17 @@ def test_the_embedded_broker_and_the_pages_listen_on_loopback_and_take_passwords
             ] * 3 + [200]
         assert hub.ask("/", Authorization="Basic !é").status == 401
         assert hub.ask("/", password="pâges", Host="hub.example").status == 200
+        hub.process.terminate()
+        assert hub.process.wait(60) == 143
     assert (tmp_path / "trapwatch" / "hub.db").is_file()
 
 
-def test_the_embedded_broker_hangs_up_on_a_packet_of_absurd_size():
+def test_the_embedded_broker_hangs_up_on_a_packet_of_absurd_size(monkeypatch):
+    monkeypatch.setattr("trapwatch_core.embedded_broker._LARGEST_PACKET", 5000)
     with embedded_broker() as address, closing(connect(address, "a")) as connection:
-        assert connection.send(Publication("t", "x" * 300_000)) is None
+        assert connection.send(Publication("t", "x" * 4000)) is None
         with pytest.raises(BrokerError, match="closed the connection"):
-            connection.send(Publication("t", "x" * 17 * 2**20))
+            connection.send(Publication("t", "x" * 6000))
 
 
 def test_every_change_needs_a_same_site_request(hub):

@@ -8,7 +8,8 @@ from random import Random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sqlalchemy import select, text
+from sqlalchemy import select
+from sqlalchemy.event import listen
 from sqlalchemy.exc import DBAPIError
 
 from hub.feeding import CROP, DAY, HOUR, JPEG, delivery_of, feed, lived, summary_of
@@ -16,7 +17,7 @@ from trapwatch_core import messages
 from trapwatch_core.messages import MAX_PAYLOAD_BYTES, Correct, Revision
 from trapwatch_edge.demo.simulated_trap import SimulatedTrap
 from trapwatch_hub import commands, history, schema, traps
-from trapwatch_hub.database import Database, utc_now
+from trapwatch_hub.database import utc_now
 from trapwatch_hub.intake import events, sequences, set_aside
 from trapwatch_hub.intake.reading import Delivery
 from trapwatch_hub.intake.storing import retry_set_aside
@@ -221,11 +222,8 @@ def test_a_message_that_breaks_the_store_does_not_hold_up_the_rest(database, mon
         assert "could not be stored" in set_aside.latest(db, 1)[0].reason
 
 
-def test_a_database_that_cannot_be_written_fails_the_batch(new_postgres_database):
-    database = Database(url := new_postgres_database())
-    with database.writing() as db:
-        db.execute(text(f"ALTER DATABASE {url.rpartition('/')[2]} SET default_transaction_read_only = on"))
-    database.close()
-    with pytest.raises(DBAPIError, match="read-only"):
+def test_a_database_that_cannot_be_written_fails_the_batch(database):
+    read_only = {"sqlite": "PRAGMA query_only = ON", "postgresql": "SET TRANSACTION READ ONLY"}
+    listen(database.engine, "begin", lambda db: db.exec_driver_sql(read_only[db.dialect.name]))
+    with pytest.raises(DBAPIError, match=r"read-?only"):
         feed(database, *lived("a", [3]).events)
-    database.close()
