@@ -37,7 +37,7 @@ SHADES = {"whitefly": 10, "thrips": 50}
 ENDLESS = 10**9
 # Forking from a process that has done the imports makes a start of the daemon cheap.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["fault_rig"])
+PROCESSES.set_forkserver_preload(["trapwatch_edge.daemon", "numpy.random", "psutil"])
 
 
 class Scene:

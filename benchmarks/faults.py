@@ -52,10 +52,10 @@ def killed_daemon(folder, options):
         start_and_meet(broker, receiver)
         daemon = Daemon(Scene(options.seed, 12), folder / "state", broker)
         for kill in range(options.kills):
-            before, process = daemon.shown.value, daemon.start()
+            enough, process = daemon.shown.value + random.randint(1, 4), daemon.start()
             if kill % 4:
-                wait_until(lambda before=before: daemon.shown.value > before)
-            time.sleep(random.uniform(0, 0.1 if kill % 4 else 0.04))
+                wait_until(lambda enough=enough: daemon.shown.value >= enough)
+            time.sleep(random.uniform(0, 0.1))
             assert process.is_alive(), "the daemon crashed"
             process.kill()
             process.join()

@@ -162,19 +162,16 @@ def connect(
 def _speaks_mqtt5(address: BrokerAddress, login: Login) -> bool:
     """Asked with no will and no session, which amqtt misreads in this version and then never answers."""
     probe = partial(Connection, address, login, client_id=f"twprobe{secrets.token_hex(8)}")
-    try:
+    for _ in range(2):  # some old brokers just hang up, but so does a new one that is restarting
         try:
             probe(_MQTT5).close()
-        except HungUpError:  # as some old brokers do, but so does a new one that is just restarting
+            return True
+        except _RefusedError as error:  # it may know our own client id, though not the probe's
+            return error.reason != _UNSUPPORTED_PROTOCOL
+        except HungUpError:
             with suppress(_RefusedError):
-                probe(_MQTT311).close()
-            try:
-                probe(_MQTT5).close()
-            except HungUpError:
-                return False
-    except _RefusedError as error:  # it may know our own client id, though not the probe's
-        return error.reason != _UNSUPPORTED_PROTOCOL
-    return True
+                probe(_MQTT311).close()  # raises if it is not there at all
+    return False
 
 
 class Connection:

@@ -177,7 +177,7 @@ class Courier:
             for refusal in self._link.refusals:
                 log.warning("%s", refusal)
         self._greeted, self._unsent = connection, self._retained.keys() - {self._will.topic}
-        self.refresh_state()
+        self._state_due = time.monotonic()
         self._send_one(connection, self._retained[self._will.topic])
 
     def _send_state(self, connection: Connection) -> None:

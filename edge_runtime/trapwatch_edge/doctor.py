@@ -30,7 +30,7 @@ from trapwatch_edge.settings import WATCH, Settings
 from trapwatch_edge.sources import Frame, in_capture_order, read_frame
 from trapwatch_edge.trap import Trap
 
-_SMALLEST_INSECT = 12  # pixels; the finder misses many below this
+_SMALLEST_INSECT = 16  # pixels; with many finds below this, still smaller ones go unfound
 # Sharp cards have edges of 2.5 to 4 px. Blurred to a fifth of an insect, or to 6 px, they lose small ones.
 _SOFT_SHARE, _SHARP_EDGE, _SOFT_EDGE = 0.2, 4, 6
 _LOW_DISK, _FULL_DISK = 500e6, 20e6

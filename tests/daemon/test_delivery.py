@@ -13,7 +13,7 @@ from daemon.brokers import free_port, idle_until, payloads
 from daemon.stand_ins import Shot, query, scatter
 from trapwatch_core import mqtt
 from trapwatch_core.embedded_broker import embedded_broker
-from trapwatch_edge import refusals
+from trapwatch_edge import courier, refusals
 
 ENVELOPE = {"schema", "trap", "time", "id", "epoch", "seq"}
 
@@ -144,7 +144,9 @@ def test_a_broker_with_only_mqtt_3_1_1(trap, caplog):
     assert "MQTT 3.1.1" in caplog.text and undelivered(trap) == []
 
 
-def test_alerts_go_ahead_of_a_backlog(trap, mosquitto):
+def test_alerts_go_ahead_of_a_backlog_and_the_state_after_it(trap, mosquitto, monkeypatch):
+    monkeypatch.setattr(courier, "_BATCH", 1)
+    monkeypatch.setattr(courier, "_TURN_SECONDS", 0.01)
     trap.run(scatter(300, sizes=(14, 24)))
     listener = mosquitto.listen()
     trap.run(broker=mosquitto.url)

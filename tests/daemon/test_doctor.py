@@ -57,8 +57,8 @@ def test_every_failure_is_told_with_its_fix(pi, tmp_path):
 
 def test_a_soft_lens_and_a_distant_camera_and_a_dark_view(examine, card):
     soft = examine(card.filter(ImageFilter.GaussianBlur(3.5)))
-    assert soft["focus"].detail.startswith("soft"), soft
-    assert "closer" in examine(card.reduce(2).resize((800, 600)))["insect size"].fix
+    assert soft["focus"].detail.startswith("soft")
+    assert "closer" in examine(card.reduce(3))["insect size"].fix
     assert "dark" in examine(card.point(lambda value: value // 10))["view"].detail
 
 
