@@ -25,6 +25,12 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 _SILENCE = timedelta(minutes=15)  # a live trap reports every minute
 _UNSEEN = timedelta(days=2)
 _RISE_FACTOR, _RISE_AT_LEAST = 1.5, 3
+_RAISED = {
+    "count": "{0}: {1.count} in {1.window}, threshold {1.threshold}",
+    "first": "{0}: has arrived, {1.count} this season",
+    "ratio": "{0}: {1.count} in {1.window}, with too few beneficials",
+    "unknown-surge": "{0}: {1.count} in {1.window}, more than usual",
+}
 _SERVICE = {
     "liner-full": "The liner is full",
     "liner-due": "The liner is due for a change",
@@ -78,10 +84,6 @@ def window_of(rule: RuleState) -> timedelta | None:
     with suppress(ValueError):
         return parse_window(rule.window)
     return None
-
-
-def subject_of(rule: RuleState) -> str:
-    return rule.label or f"{rule.role} insects"
 
 
 def summarise_one(db: Connection, name: str, now: datetime) -> Summary:
@@ -181,9 +183,8 @@ def _add_gaps(db: Connection, found: dict[str, Summary]) -> None:
 
 def _findings(summary: Summary, now: datetime) -> Iterator[Finding]:
     for rule in summary.raised:
-        counted = f"{subject_of(rule)}: {rule.count} in {rule.window}, threshold {rule.threshold}"
-        yield Finding("over threshold", counted if rule.type == "count" else rule.rule)
-    over = {rule.label for rule in summary.raised}
+        yield Finding("over threshold", _RAISED[rule.type].format(rule.label or f"{rule.role} insects", rule))
+    over = {rule.label for rule in summary.raised if rule.type == "count"}
     for label, count in summary.this_week.items():
         if summary.roles[label] == "pest" and label not in over and _is_rising(summary, label):
             yield Finding("rising", f"{label}: {count} in 7 days, up from {summary.week_before[label]}")

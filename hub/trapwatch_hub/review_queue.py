@@ -57,7 +57,7 @@ def _queries(
             counted = catches.c.label == rule.label if rule.label else catches.c.role == rule.role
             behind = query.where(catches.c.trap == summary.name, counted)
             if window := window_of(rule):
-                behind = behind.where(catches.c.time >= end - window)
+                behind = behind.where(catches.c.time > end - window)
             if wanted.label is None or rule.label in (None, wanted.label):
                 yield BEHIND_AN_ALERT, behind.order_by(catches.c.time.desc(), catches.c.number.desc())
     # Either order is that of an index.

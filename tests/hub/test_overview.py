@@ -65,6 +65,18 @@ def test_an_alert_counts_before_the_state_that_follows_it(hub):
     ]
 
 
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [("first", "has arrived"), ("ratio", "too few beneficials"), ("unknown-surge", "more than")],
+)
+def test_other_kinds_of_rule_are_over_threshold_too(hub, kind, words):
+    trap = lived("a", [2], threshold=2)
+    rule = trap.state().rules[0].model_dump() | {"type": kind, "window": "season"}
+    feed(hub.database, *trap.events, delivery_of(trap.state(), rules=[rule]))
+    assert words in hub.get("/traps/a").text and summary_of(hub.database, "a").status == "over threshold"
+    assert "Behind an alert" in hub.get("/review").text
+
+
 def test_a_trap_with_messages_missing_is_not_fine(hub):
     trap = lived("a", STEADY)
     feed(hub.database, *trap.events[:-3], trap.state())

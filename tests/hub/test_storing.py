@@ -179,10 +179,11 @@ def test_bad_messages_are_set_aside_with_a_reason_and_stop_nothing(database):
         "out of range": delivery_of(catch, id="old", time="0001-01-01T00:00:00+10:00"),
         "confidence": delivery_of(catch, id="nan", confidence=float("nan")),
         "ends before it starts": delivery_of(span, id="back", end="2001-01-01T00:00:00Z"),
+        "another message has this id": delivery_of(catch, time="2026-01-01T00:00:00Z"),
         "cannot go in a topic": Delivery("trapwatch/../availability", b"online"),
         "expected 'online'": Delivery("trapwatch/c/availability", b"maybe"),
     }
-    feed(database, *bad.values(), *trap.events, *bad.values(), Delivery("trapwatch/gone/state", b""))
+    feed(database, catch, *bad.values(), *trap.events, *bad.values(), Delivery("trapwatch/gone/state", b""))
     with database.reading() as db:
         reasons = [row.reason for row in set_aside.latest(db, 100)]
         assert db.scalars(select(schema.traps.c.name)).all() == ["a"]

@@ -45,13 +45,19 @@ def _insert_new(
     db: Connection, table: Table, kind: type[SomeEvent], events: Sequence[Event]
 ) -> tuple[list[SomeEvent], _Numbers]:
     """Returns the events of this kind that were new, and the numbers of all of them."""
-    chosen = {(event.trap, event.id): event for event in events if type(event) is kind}
+    chosen = [event for event in events if type(event) is kind]
     if not chosen:
         return [], {}
     key = table.c.trap, table.c.id, table.c.number
-    known = db.execute(select(*key).where(table.c.id.in_([event.id for event in chosen.values()])))
-    numbers = {(trap, id): number for trap, id, number in known}
-    new = [event for name, event in chosen.items() if name not in numbers]
+    known = db.execute(select(*key, table.c.time).where(table.c.id.in_([one.id for one in chosen]))).all()
+    numbers = {(row.trap, row.id): row.number for row in known}
+    times, new = {(row.trap, row.id): row.time for row in known}, []
+    for event in chosen:
+        if (event.trap, event.id) not in times:
+            times[event.trap, event.id] = event.time
+            new.append(event)
+        elif times[event.trap, event.id] != event.time:  # not a repeat, so not to be dropped in silence
+            raise ValueError("another message has this id. Was the trap's ledger restored from a backup?")
     if new:
         columns = set(table.columns.keys())
         inserted = insert_rows(db, table, [_row_of(event, columns) for event in new], returning=key)

@@ -15,7 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from sqlalchemy import Connection, Table, select
 
 from trapwatch_core.bundle import UNKNOWN
-from trapwatch_hub import commands, history, overview, review_queue, schema, wording
+from trapwatch_hub import commands, history, overview, review_queue, schema, traps, wording
 from trapwatch_hub.database import AnyRow, utc_now
 from trapwatch_hub.exports.selection import EARLIEST, LATEST
 from trapwatch_hub.intake import set_aside
@@ -159,7 +159,7 @@ def review(
         ],
         more=len(items) > _CROPS_PER_PAGE,
         choices=[(one, roles[one]) for one in choices],
-        zones={name: ZoneInfo(zone) for name, zone in db.execute(select(schema.traps.c["name", "timezone"]))},
+        zones=traps.zones_of(db.execute(select(schema.traps.c.name, schema.traps.c.timezone))),
         wanted=wanted,
         skip=skip,
     )
