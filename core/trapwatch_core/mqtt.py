@@ -31,7 +31,7 @@ _ANSWER_SECONDS = 10.0
 _KEEPALIVE_SECONDS = 30
 _SESSION_SECONDS = 90 * 24 * 3600
 MOST_IN_FLIGHT = 20  # from us
-_MOST_UNACKNOWLEDGED = 1000  # to us, so that a receiver can store many at once
+_MOST_UNACKNOWLEDGED = 5000  # to us, so that a receiver can store many at once
 _PACKET_OVERHEAD = 10  # bytes of a PUBLISH that are neither topic nor payload, at most
 _MQTT5, _MQTT311 = MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311
 _WITH_WILL, _UNSUPPORTED_PROTOCOL = 4, 132  # MQTT 5 reason codes
@@ -189,9 +189,9 @@ class Connection:
         self.address = address
         self.is_mqtt5 = protocol == _MQTT5
         self.protocol_name = "MQTT 5" if self.is_mqtt5 else "MQTT 3.1.1"
-        # None on a queue: the connection is gone.
-        answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        inbox: queue.SimpleQueue[MQTTMessage | None] = queue.SimpleQueue()
+        # None on a queue: the connection is gone. Not SimpleQueue, whose shortest timeouts can wait for ever.
+        answers: queue.Queue[Any] = queue.Queue()
+        inbox: queue.Queue[MQTTMessage | None] = queue.Queue()
         self._answers, self._inbox = answers, inbox
 
         def note_loss(*_: object) -> None:

@@ -12,8 +12,8 @@ from trapwatch_core.errors import TrapwatchError, explain
 from trapwatch_core.messages import DEFAULT_PREFIX, check_prefix, check_topic_level
 from trapwatch_core.mqtt import PASSWORD_VARIABLE, BrokerAddress, Login
 from trapwatch_edge.cameras.address import CameraAddress
-from trapwatch_edge.cameras.settings import CameraSettings, check_span
-from trapwatch_edge.trap_settings import TrapSettings
+from trapwatch_edge.cameras.settings import CameraSettings
+from trapwatch_edge.trap_settings import TrapSettings, check_span
 
 WATCH = "watch:"  # before a folder whose new photos are counted as they come
 

@@ -6,12 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from trapwatch_core.windows import parse_window
 from trapwatch_edge.cameras.hours import ActiveHours
-from trapwatch_edge.trap_settings import Section
-
-
-def check_span(text: str) -> str:
-    parse_window(text)
-    return text
+from trapwatch_edge.trap_settings import Section, Span
 
 
 def seconds_in(span: str) -> float:
@@ -23,17 +18,16 @@ def _check_hours(text: str) -> str:
     return text
 
 
-_Span = Annotated[str, AfterValidator(check_span)]
 _Command = Annotated[list[str], Field(min_length=1)]
 
 
 class CameraSettings(Section):
-    interval: _Span | None = None  # default: by mode
+    interval: Span | None = None  # default: by mode
     active_hours: Annotated[str, AfterValidator(_check_hours)] | None = None
     burst: int | None = Field(default=None, ge=1, le=5)  # default: by mode
-    burst_gap: _Span = "3s"
-    warm_up: _Span = "2s"
-    timeout: _Span = "30s"
+    burst_gap: Span = "3s"
+    warm_up: Span = "2s"
+    timeout: Span = "30s"
     size: (
         Annotated[list[Annotated[int, Field(ge=16, le=16384)]], Field(min_length=2, max_length=2)] | None
     ) = None
