@@ -13,6 +13,7 @@ import pytest
 from daemon.brokers import wait_until
 from support import REPOSITORY, need
 from trapwatch_core.bundle import STARTER, Bundle
+from trapwatch_edge.bench import drawn_card
 
 UNIT = REPOSITORY / "edge_runtime" / "deploy" / "trapwatch.service"
 
@@ -105,3 +106,14 @@ def test_systemd_accepts_the_unit(tmp_path):
     )
     assert result.returncode == 0 and UNIT.name not in result.stderr
     assert all(line in text for line in ("\nUser=trapwatch\n", "\nType=notify\n", "\nWatchdogSec="))
+
+
+def test_a_watched_folder_is_counted_as_photos_arrive(service, mosquitto, tmp_path):
+    listener, (card,) = mosquitto.listen(), drawn_card().values()
+    (tmp_path / "photos").mkdir()
+    with service('source = "watch:photos"\nmode = "cards"') as log:
+        wait_until(lambda: listener.payloads("state"))
+        (tmp_path / "photos" / "card.jpg").write_bytes(card)
+        wait_until(lambda: listener.state()["totals"])
+    assert len(listener.payloads("catch")) == sum(listener.state()["totals"].values()) > 10
+    assert "card.jpg: caught" in log()
