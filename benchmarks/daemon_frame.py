@@ -57,8 +57,8 @@ def arrivals(
     return [card.photograph(scenes[count], weather)[0] for count in counts]
 
 
-def crowded(card: Card, insects: int = 1500) -> Card:
-    """The same card, covered with copies of its smaller insects."""
+def crowded(card: Card, insects: int = 1800) -> Card:
+    """The same card, covered with nearly so many copies of its smaller insects."""
     height, width = card.full.shape[:2]
     small = card.boxes[(card.boxes[:, 2:] - card.boxes[:, :2]).max(axis=1) <= 40]
     spacing = int((height * width / insects) ** 0.5) - 1
@@ -84,6 +84,7 @@ def add_seasons(ledger: Ledger, seasons: int = 10, weeks: int = 26, catches: int
                 when = since + timedelta(weeks=number / catches)
                 fields = {"label": labels[number % 3], "role": "other", "confidence": 1, "model": "old"}
                 ledger.catches.add(Find(time=when, box=(0, 0, 9, 9), crop=crop, **fields), liner)
+        ledger.liners.put_in(START, "changed")
 
 
 def time_frames(

@@ -1,10 +1,11 @@
 import base64
+from datetime import timedelta
 from itertools import product
 
 import numpy as np
 import pytest
 
-from daemon.stand_ins import HEIGHT, START, WIDTH, ScriptedRecogniser, Shot, jittered, moved, scatter
+from daemon.stand_ins import HEIGHT, START, WIDTH, ScriptedRecogniser, Shot, jittered, moved, scatter, small
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.messages import MAX_PAYLOAD_BYTES, LabelledBox
 from trapwatch_core.photos import Photo
@@ -348,3 +349,17 @@ def test_a_clean_liner_with_the_same_print_is_a_change(trap):
     full, clean = Shot(card, [0.25] * 30 + [0.8] * 20), Shot(card[:30], 0.25)
     trap.run(full, full, clean, clean)
     assert (trap.total, liners(trap)) == (20, [(1, "first"), (2, "changed")])
+
+
+@pytest.mark.parametrize("mode", ["sticky", "visits"])
+def test_two_passers_by_on_one_spot_do_not_confirm_each_other(trap, mode):
+    with trap.switched_on(mode=mode) as live:
+        for insects in [3, 3, 4, *[3] * 15, 4, 3]:
+            live.look_at(trap.capture(small(insects), timedelta(seconds=1)))
+    assert trap.total == 3
+
+
+def test_a_card_with_dirt_where_the_last_one_had_insects_is_another_liner(trap):
+    old, new = scatter(30, seed=1), scatter(8, seed=2)
+    trap.run(old, old, *[Shot(new, missed=old)] * 2)
+    assert (trap.total, len(liners(trap))) == (38, 2)

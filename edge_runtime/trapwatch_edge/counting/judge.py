@@ -33,7 +33,8 @@ _CLEARER, _MURKIER = 0.05, -0.08  # the typical change in score, beyond noise
 _SCORE_NOISE = 0.1
 _WITNESSES = 5  # insects, to show that a frame is clearer than all before
 _SEARCHED_FOR = 3  # looks after a mark has gone missing, even where nothing changes
-_FORGET_SUSPECT_AFTER, _FORGET_FAINT_AFTER = 10, 30  # looks without it
+_WAIT_FOR_SUSPECT = 10  # frames
+_FORGET_FAINT_AFTER = 30  # looks without it
 _FOLLOW = 0.3  # how far a mark goes toward its detection, so that one odd box does not drag it away
 
 
@@ -93,7 +94,6 @@ class Judge:
         surface.marks = np.concatenate([marks, new_marks(fresh, facts.age)])
         scores, looked = np.append(scores, fresh.scores), np.append(looked, np.ones(len(fresh), bool))
         self._try_faint(surface, shot, look, scores, looked)
-        self._forget_missing(surface)
         _remember_frame(surface, shot, is_clear)
         return confirmed
 
@@ -108,9 +108,12 @@ class Judge:
             self._suspects.take(surface.marks["id"][which & (surface.marks["state"] == SUSPECT)].tolist())
             surface.marks = surface.marks[~which]
 
-    def _forget_missing(self, surface: Surface) -> None:
-        patience = np.array([_FORGET_FAINT_AFTER, _FORGET_SUSPECT_AFTER, math.inf])[surface.marks["state"]]
-        self.forget(surface, surface.marks["missed"] > patience)
+    def have_gone(self, surface: Surface) -> Array:
+        """The marks to forget before a frame, lest a second passer-by on one spot confirm the first."""
+        marks = surface.marks
+        has_passed = (marks["missed"] > 0) & (surface.facts.age - marks["born"] > _WAIT_FOR_SUSPECT)
+        has_faded = marks["missed"] > _FORGET_FAINT_AFTER
+        return np.where(marks["state"] == FAINT, has_faded, (marks["state"] == SUSPECT) & has_passed)
 
     def _weigh_frame(self, surface: Surface, scores: Floats) -> bool:
         """Whether the frame is about as clear as usual. One clearer than all before reopens the trials."""
@@ -179,7 +182,7 @@ class Judge:
             if not mark["streak"]:
                 mark["best"] = mark["usual"] = scores[index]
             if find:
-                mark["state"] = SUSPECT
+                mark["state"], mark["born"] = SUSPECT, surface.facts.age
                 mark["contrast"] = shot.sketch.contrast_in(mark["box"])
                 mark["shade"] = shot.sketch.shade_of(mark["box"])
                 find.mark, find.arrived_after = int(mark["id"]), absent_at[index]

@@ -17,7 +17,7 @@ MARK = np.dtype(
         ("state", "<i4"),
         ("best", "<f4"),  # of its scores
         ("usual", "<f4"),  # their running mean
-        ("born", "<i8"),  # the age of the surface when it was first found
+        ("born", "<i8"),  # the age of the surface when it was first found, or became a suspect
         ("streak", "<i4"),  # looks in a row in which it did well enough
         ("debris", "<i4"),  # times that it was named so
         ("missed", "<i4"),  # looks since it was last found

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from datetime import datetime
 from typing import NamedTuple
 
+from trapwatch_core.arrays import Array
 from trapwatch_core.messages import LabelledBox
 from trapwatch_edge.counting.judge import FAINT_SHARE, Judge, is_trying
 from trapwatch_edge.counting.marks import COUNTED, SUSPECT
@@ -22,7 +23,7 @@ class Caught(NamedTuple):
 
 
 class CannotSeeError(Exception):
-    """The frame tells nothing about the liner. Raised before anything is written."""
+    """The frame tells nothing about the liner. Raised before any mark is changed by it."""
 
 
 class Mode(ABC):
@@ -82,6 +83,11 @@ class Following(Mode):
                 box = mark["box"].round().astype(int).tolist()
                 boxes.append(LabelledBox(box=box, label=label, role=roles.get(label, "other")))
         return boxes
+
+    def _forget(self, which: Array) -> None:
+        if which.any():
+            self._judge.forget(self._surface, which)
+            self._keep([])
 
     def _pass_frame(self) -> list[Caught]:
         """Nothing has changed, so the suspects are still there. After the trials, nothing is written."""

@@ -32,7 +32,8 @@ def find_again(surface: Surface, seen: Pattern, shot: Shot) -> Motion | None:
             raise CannotSeeError("most of the liner is hidden or washed out")
         if share_found:  # or else only the print fits, which a clean card of the same make has too
             return motion
-    if 2 * seen.solid.sum() < known.solid.sum() and _spots_remain(surface, motion, shot):
+    # Clear insects that do not fit are another card, even one so dirty that it has a spot at every place.
+    if seen.solid.sum() < ENOUGH_TO_MISS and _spots_remain(surface, motion, shot):
         raise CannotSeeError("the insects on the liner cannot be made out")
     return None
 

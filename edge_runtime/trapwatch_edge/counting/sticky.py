@@ -33,6 +33,7 @@ class Sticky(Following):
 
     def see(self, shot: Shot) -> list[Caught]:
         self._liner = self._liner or self._liner_at(shot.time)
+        self._forget(self._judge.have_gone(self._surface))
         caught = self._see_changes(shot)
         if caught is not None:
             return caught

@@ -28,9 +28,7 @@ class Visits(Following):
         caught = self._count_suspects() if elapsed > gap else []
         marks = surface.marks
         has_left = (marks["missed"] >= _GONE_AFTER) & (shot.time.timestamp() - marks["lost_at"] > gap)
-        if has_left.any():
-            self._judge.forget(surface, has_left)
-            self._keep([])
+        self._forget(has_left | self._judge.have_gone(surface))
 
         wanted = self._judge.wants_to_see(surface, searched=COUNTED)
         look = self._lookout.look_at_changes(shot, surface.marks["box"], wanted)
