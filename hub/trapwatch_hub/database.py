@@ -156,7 +156,8 @@ def _url_of(location: str) -> URL:
 def _open_postgresql(url: URL) -> Engine:
     if unknown := sorted(url.query.keys() - {"unix_sock"}):
         raise TrapwatchError(f"the database's URL takes no option '{unknown[0]}'")
-    options = {"timeout": 120, "startup_params": {"TimeZone": "UTC"}}  # other zones are slow to parse
+    # Other zones are slow to parse, and compiling a page's query would take longer than running it.
+    options = {"timeout": 120, "startup_params": {"TimeZone": "UTC", "jit": "off"}}
     return create_engine(url, pool_pre_ping=True, max_overflow=-1, connect_args=options)
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import ColumnElement, Connection, and_, distinct, func, select, true
+from sqlalchemy import ColumnElement, Connection, Executable, and_, distinct, func, select, true
 
 from trapwatch_core.messages import RuleState, State
 from trapwatch_core.windows import parse_window
@@ -22,6 +22,7 @@ from trapwatch_hub.wording import ago, plural
 
 Status = Literal["over threshold", "rising", "blind", "offline", "service due", "fine"]
 STATUSES: tuple[Status, ...] = get_args(Status)
+ALL = true()
 _SILENCE = timedelta(minutes=15)  # a live trap reports every minute
 _UNSEEN = timedelta(days=2)
 _RISE_FACTOR, _RISE_AT_LEAST = 1.5, 3
@@ -91,61 +92,68 @@ def summarise_one(db: Connection, name: str, now: datetime) -> Summary:
     return summary
 
 
-def summarise(db: Connection, now: datetime, chosen: ColumnElement[bool] | None = None) -> list[Summary]:
+def summarise(db: Connection, now: datetime, chosen: ColumnElement[bool] = ALL) -> list[Summary]:
     found = _outlines(db, now, chosen)
-    _add_weeks(db, found)
+    _add_weeks(db, found, chosen)
     _add_gaps(db, found)
     for summary in found.values():
         summary.findings = sorted(_findings(summary, now), key=lambda one: STATUSES.index(one.status))
     return sorted(found.values(), key=_urgency)
 
 
-def outline(db: Connection, now: datetime, chosen: ColumnElement[bool] | None = None) -> list[Summary]:
+def outline(db: Connection, now: datetime, chosen: ColumnElement[bool] = ALL) -> list[Summary]:
     """Quicker: with labels, totals and alerts only."""
     return sorted(_outlines(db, now, chosen).values(), key=_urgency)
 
 
-def _outlines(db: Connection, now: datetime, chosen: ColumnElement[bool] | None) -> dict[str, Summary]:
+def _outlines(db: Connection, now: datetime, chosen: ColumnElement[bool]) -> dict[str, Summary]:
     found = {}
-    for row in db.execute(select(trap_rows).where(true() if chosen is None else chosen)).all():
+    for row in db.execute(select(trap_rows).where(chosen)).all():
         zone = ZoneInfo(row.timezone)
         found[row.name] = Summary(row.name, row, traps.state_of(row), zone, now.astimezone(zone).date())
-    # By name from here on, so that a trap that is first heard between two queries is in none of them.
-    for trap, label, role, caught in db.execute(select(totals).where(totals.c.trap.in_(found))).all():
-        found[trap].roles[label] = role
+    for summary, (label, role, caught) in _rows(db, found, select(totals).join(trap_rows).where(chosen)):
+        summary.roles[label] = role
         if caught:
-            found[trap].totals[label] = caught
+            summary.totals[label] = caught
     for summary in found.values():
         summary.roles |= summary.state.roles if summary.state else {}
-    _add_alerts(db, found)
+    _add_alerts(db, found, chosen)
     return found
 
 
-def _add_weeks(db: Connection, found: dict[str, Summary]) -> None:
-    names_by_today = defaultdict(list)
-    for name, summary in found.items():
-        names_by_today[summary.today].append(name)
+def _rows(
+    db: Connection, found: dict[str, Summary], query: Executable
+) -> list[tuple[Summary, Sequence[Any]]]:
+    """For a query whose first column names a trap. One that was first heard a moment ago is left out."""
+    return [(found[row[0]], row[1:]) for row in db.execute(query).all() if row[0] in found]
+
+
+def _add_weeks(db: Connection, found: dict[str, Summary], chosen: ColumnElement[bool]) -> None:
+    zones_by_today = defaultdict(set)
+    for summary in found.values():
+        zones_by_today[summary.today].add(summary.zone.key)
     counts, effort = daily_counts.c, daily_effort.c
     caught = select(func.coalesce(func.sum(counts.caught), 0))
     caught = caught.where(counts.trap == totals.c.trap, counts.label == totals.c.label)
     seen = select(func.count(distinct(effort.day))).where(effort.trap == trap_rows.c.name)
-    for today, names in names_by_today.items():
+    for today, zones in zones_by_today.items():
         weeks = (today - 6 * DAY, today), (today - 13 * DAY, today - 7 * DAY)
+        here = chosen, trap_rows.c.timezone.in_(zones)
         sums = [caught.where(counts.day.between(*week)).scalar_subquery() for week in weeks]
-        query = select(totals.c.trap, totals.c.label, totals.c.role, *sums).where(totals.c.trap.in_(names))
-        for trap, label, role, this_week, week_before in db.execute(query).all():
-            summary = found[trap]
+        by_label = select(totals.c.trap, totals.c.label, totals.c.role, *sums).join_from(totals, trap_rows)
+        for summary, (label, role, this_week, week_before) in _rows(db, found, by_label.where(*here)):
             summary.roles.setdefault(label, role)
             summary.week_before[label] = int(week_before)
             if this_week:
                 summary.this_week[label] = int(this_week)
         days = [seen.where(effort.day.between(*week)).scalar_subquery() for week in weeks]
-        query = select(trap_rows.c.name, *days).where(trap_rows.c.name.in_(names))
-        for trap, this_week, week_before in db.execute(query).all():
-            found[trap].days_observed = this_week, week_before
+        for summary, (this_week, week_before) in _rows(
+            db, found, select(trap_rows.c.name, *days).where(*here)
+        ):
+            summary.days_observed = this_week, week_before
 
 
-def _add_alerts(db: Connection, found: dict[str, Summary]) -> None:
+def _add_alerts(db: Connection, found: dict[str, Summary], chosen: ColumnElement[bool]) -> None:
     """The trap's state, and on top of it the alerts that the state does not know of yet."""
     later = defaultdict(list)
     after_state = and_(
@@ -153,7 +161,9 @@ def _add_alerts(db: Connection, found: dict[str, Summary]) -> None:
         alerts.c.epoch == trap_rows.c.epoch,
         alerts.c.seq > trap_rows.c.state_seq,
     )
-    query = select(alerts).join(trap_rows, after_state).where(trap_rows.c.name.in_(found))
+    # An outer join makes SQLite start from the traps, and not read every alert there ever was.
+    # Its rows of nulls land under the name None, where nothing looks.
+    query = select(alerts).select_from(trap_rows.outerjoin(alerts, after_state)).where(chosen)
     for alert in db.execute(query.order_by(alerts.c.seq)).mappings():
         later[alert["trap"]].append(alert)
     for name, summary in found.items():

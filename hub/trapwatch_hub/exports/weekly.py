@@ -23,7 +23,7 @@ _LONGEST_GAP = 53 * _WEEK  # else one photo dated 1970 would add thousands of em
 
 def write_weekly(db: Connection, selection: Selection, file: IO[bytes]) -> None:
     file.write(csv_text([COLUMNS]).encode("utf-8-sig"))  # Excel reads UTF-8 only after this mark
-    chosen = traps.c.name.in_([trap.name for trap in selection.traps(db)])
+    chosen = traps.c.name == selection.traps(db)[0].name if selection.trap else overview.ALL
     for summary in sorted(overview.summarise(db, utc_now(), chosen), key=lambda one: one.name):
         file.write(csv_text(_rows(db, summary, selection)).encode())
 

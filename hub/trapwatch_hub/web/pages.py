@@ -145,7 +145,7 @@ def review(
     request: Request, db: Reading, trap: Text = "", label: Text = "", reviewed: bool = False, skip: Skip = 0
 ) -> HTMLResponse:
     now = utc_now()
-    chosen = overview.outline(db, now, schema.traps.c.name == trap if trap else None)
+    chosen = overview.outline(db, now, schema.traps.c.name == trap if trap else overview.ALL)
     wanted = review_queue.Wanted(trap or None, label or None, reviewed)
     items = review_queue.queue(db, chosen, wanted, now, skip, _CROPS_PER_PAGE + 1)
     # The keys stay the same from page to page.
