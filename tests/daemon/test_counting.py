@@ -361,5 +361,12 @@ def test_two_passers_by_on_one_spot_do_not_confirm_each_other(trap, mode):
 
 def test_a_card_with_dirt_where_the_last_one_had_insects_is_another_liner(trap):
     old, new = scatter(30, seed=1), scatter(8, seed=2)
-    trap.run(old, old, *[Shot(new, missed=old)] * 2)
+    trap.run(old, old, *[Shot(new, missed=old)] * 2, full_look_every=1)
     assert (trap.total, len(liners(trap))) == (38, 2)
+
+
+def test_a_few_insects_that_fit_the_old_pattern_by_chance_do_not_hide_a_change(trap):
+    old = scatter(150, seed=1, sizes=(30, 40))
+    new = np.vstack([moved(old[:4], 70 + 30j), scatter(4, seed=2, sizes=(30, 40))])
+    trap.run(old, old, new, new)
+    assert (trap.total, len(liners(trap))) == (158, 2)

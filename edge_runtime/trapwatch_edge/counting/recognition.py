@@ -5,7 +5,7 @@ import numpy as np
 from trapwatch_core.boxes import sizes
 from trapwatch_edge.counting.mode import CannotSeeError
 from trapwatch_edge.counting.pairing import pair_up
-from trapwatch_edge.counting.registration import Pattern, register, register_few, standing_still
+from trapwatch_edge.counting.registration import Fit, Pattern, register, register_few, standing_still
 from trapwatch_edge.counting.surface import Surface
 from trapwatch_edge.seeing.motion import Motion
 from trapwatch_edge.seeing.shot import Shot
@@ -15,6 +15,7 @@ ENOUGH_TO_MISS = 3  # fewer insects than this can all be missed together
 _PROOF_OF_SAME_LINER = 2.0
 _PROOF_OF_SHAKE = 1.3  # on a nearly empty liner
 _PROOF_OF_EARLIER_LINER = 5.0  # more, since liners seldom come back
+_PROOF_WITH_MOST_GONE = 7.0
 _SHAKE = 0.03  # of the frame's size, at most
 _SPOTS_CHECKED = 20
 
@@ -30,7 +31,7 @@ def find_again(surface: Surface, seen: Pattern, shot: Shot) -> Motion | None:
         share_found = _share_found(surface, motion, seen)
         if share_found < 1 / 3 and not surface.has_colour(shot.sketch.colour):
             raise CannotSeeError("most of the liner is hidden or washed out")
-        if share_found:  # or else only the print fits, which a clean card of the same make has too
+        if _is_convincing(fit, share_found) or (share_found and _spots_remain(surface, motion, shot)):
             return motion
     # Clear insects that do not fit are another card, even one so dirty that it has a spot at every place.
     if seen.solid.sum() < ENOUGH_TO_MISS and _spots_remain(surface, motion, shot):
@@ -67,7 +68,14 @@ def find_newcomer(surface: Surface, seen: Pattern, shot: Shot) -> Motion | None:
 
 def find_earlier(surface: Surface, seen: Pattern, is_likely: bool) -> Motion | None:
     fit = register(surface.pattern(), seen, _PROOF_OF_SAME_LINER if is_likely else _PROOF_OF_EARLIER_LINER)
-    return fit.motion if fit and surface.solid().any() else None
+    if fit and surface.solid().any() and _is_convincing(fit, _share_found(surface, fit.motion, seen)):
+        return fit.motion
+    return None
+
+
+def _is_convincing(fit: Fit, share_found: float) -> bool:
+    """A few of many insects can fit by chance. With none it is the print, which all cards of a make have."""
+    return share_found >= 0.5 or (share_found > 0 and fit.proof >= _PROOF_WITH_MOST_GONE)
 
 
 def _share_found(surface: Surface, motion: Motion, seen: Pattern) -> float:
