@@ -13,7 +13,6 @@ from trapwatch_train.mmfgt.training import train_mmfgt, with_true_descriptions
 
 FOLDER = RUNS / "papers" / "comparison"
 BUDGET = {
-    "class_tokens": 1,
     "side": 128,
     "trainable_blocks": 1,
     "steps": 120,

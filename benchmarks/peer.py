@@ -1,76 +1,109 @@
-"""Times Ultralytics for speed.py. It runs in the peer's own environment: trapwatch never installs AGPL code.
+"""Runs Ultralytics for speed.py, in the peer's own environment: trapwatch never installs AGPL code.
 
-The networks are untrained, which costs them the same but for the boxes they need not sort out. To name
-insects, they are handed the boxes that trapwatch found.
+A finder in runs/peer/trained is used if there is one; see peer_training.py. The other networks are
+untrained, which costs them the same but for the boxes they need not sort out. To name insects, they are
+handed the boxes that trapwatch found.
 """
 
 import json
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import cv2
+import numpy as np
 import torch
 from ultralytics import YOLO
 
 from shared import RUNS, median_ms
 
 FOLDER = RUNS / "peer"
+MODELS = ("yolo11n", "yolo26n")
 FRAME, CROP = (1024, 768), 96
 FORMATS = {
     "ONNX": {"format": "onnx"},
     "OpenVINO": {"format": "openvino"},
     "OpenVINO INT8": {"format": "openvino", "int8": True},
 }
+Cards = dict[str, list[list[int]]]  # boxes by path
 
 
-def calibration_data(cards: dict[str, list[list[int]]]) -> dict[str, Path]:
+def calibration_data(cards: Cards) -> dict[str, Path]:
     """INT8 export wants a data set to measure ranges on."""
     (FOLDER / "frames" / "images").mkdir(parents=True, exist_ok=True)
     for path, boxes in list(cards.items())[:4]:
         shutil.copyfile(path, FOLDER / "frames" / "images" / Path(path).name)
+        frame = cv2.imread(path)
         for split in ("train", "val"):
             folder = FOLDER / "crops" / split / "insect"
             folder.mkdir(parents=True, exist_ok=True)
             for number, (x0, y0, x1, y1) in enumerate(boxes[:20]):
-                cv2.imwrite(str(folder / f"{number}.png"), cv2.imread(path)[y0:y1, x0:x1])
+                cv2.imwrite(str(folder / f"{number}.png"), frame[y0:y1, x0:x1])
     description = {"path": str(FOLDER / "frames"), "train": "images", "val": "images", "names": ["insect"]}
     (FOLDER / "frames.yaml").write_text(json.dumps(description))
     return {"detect": FOLDER / "frames.yaml", "classify": FOLDER / "crops"}
 
 
-def exported(task: str, form: str, data: Path) -> YOLO:
-    folder = FOLDER / f"{task} {form}".replace(" ", "-")
+def exported(name: str, task: str, form: str, data: Path) -> str:
+    trained = FOLDER / "trained" / f"{name}.pt"
+    is_trained = task == "detect" and trained.exists()
+    folder = FOLDER / f"{name} {task} {form}{' trained' * is_trained}".replace(" ", "-")
     if not (folder / "path").exists():
         folder.mkdir(exist_ok=True)
-        model = YOLO("yolo11n.yaml" if task == "detect" else "yolo11n-cls.yaml")
-        network = type(model.model)(model.model.yaml, nc=1 if task == "detect" else 5, verbose=False)
-        with torch.no_grad():  # gives the activations the size they have in a trained network
-            for _ in range(100):
-                network.train()(torch.rand(2, 3, 96, 96))
-        torch.save({"model": network.eval(), "train_args": {"task": task}}, folder / "model.pt")
+        if is_trained:
+            shutil.copyfile(trained, folder / "model.pt")
+        else:
+            model = YOLO(f"{name}.yaml" if task == "detect" else f"{name}-cls.yaml").model
+            network = type(model)(model.yaml, nc=1 if task == "detect" else 5, verbose=False)
+            with torch.no_grad():  # gives the activations the size they have in a trained network
+                for _ in range(100):
+                    network.train()(torch.rand(2, 3, 96, 96))
+            torch.save({"model": network.eval(), "train_args": {"task": task}}, folder / "model.pt")
         shape = {"imgsz": FRAME} if task == "detect" else {"imgsz": CROP, "dynamic": True}
-        (folder / "path").write_text(
-            str(YOLO(folder / "model.pt").export(data=str(data), **shape, **FORMATS[form]))
-        )
-    return YOLO((folder / "path").read_text(), task=task)
+        path = YOLO(folder / "model.pt").export(data=str(data), **shape, **FORMATS[form])
+        (folder / "path").write_text(str(path))
+    return (folder / "path").read_text()
 
 
-def time_format(form: str, cards: dict[str, list[list[int]]], data: dict[str, Path]) -> dict[str, float]:
-    finder, classifier = (exported(task, form, data[task]) for task in ("detect", "classify"))
+def measure(name: str, form: str, job: dict[str, Cards], data: dict[str, Path]) -> dict[str, object]:
+    paths = {task: exported(name, task, form, data[task]) for task in ("detect", "classify")}
+    finder, classifier = (YOLO(path, task=task) for task, path in paths.items())
 
-    def find(path: str) -> object:
+    def find(path: str) -> np.ndarray:
         return finder.predict(path, imgsz=FRAME, max_det=3000, verbose=False)[0].orig_img
 
-    def find_and_name(path: str) -> None:
-        frame = find(path)
-        classifier.predict([frame[y0:y1, x0:x1] for x0, y0, x1, y1 in cards[path]], imgsz=CROP, verbose=False)
+    def find_in_tiles(path: str) -> np.ndarray:
+        """At half size, where trapwatch starts too. The tiles do not overlap, which favours the peer."""
+        frame = cv2.imread(path)
+        half = cv2.resize(frame, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        for top in range(0, half.shape[0], FRAME[0]):
+            for left in range(0, half.shape[1], FRAME[1]):
+                finder.predict(half[top : top + FRAME[0], left : left + FRAME[1]], imgsz=FRAME, verbose=False)
+        return frame
 
-    return {"find": median_ms(find, list(cards), 1), "name": median_ms(find_and_name, list(cards), 1)}
+    def and_name(find: Callable[[str], np.ndarray], cards: Cards) -> float:
+        def work(path: str) -> None:
+            frame = find(path)
+            classifier.predict(
+                [frame[y0:y1, x0:x1] for x0, y0, x1, y1 in cards[path]], imgsz=CROP, verbose=False
+            )
+
+        return median_ms(work, list(cards), 1)
+
+    times = {"find": median_ms(find, list(job["cards"]), 1), "name": and_name(find, job["cards"])}
+    answer = {"times": times | {"large": and_name(find_in_tiles, job["large"])}, "path": paths["detect"]}
+    if "trained" in paths["detect"]:
+        options = {"imgsz": FRAME, "max_det": 3000, "conf": 0.02, "iou": 0.5, "verbose": False}
+        answer["found"] = [finder.predict(path, **options)[0].boxes.data.tolist() for path in job["scored"]]
+    return answer
 
 
 if __name__ == "__main__":
-    job, answer = map(Path, sys.argv[1:])
-    cards = json.loads(job.read_text())
-    data = calibration_data(cards)
-    answer.write_text(json.dumps({f"YOLO11n, {form}": time_format(form, cards, data) for form in FORMATS}))
+    job_file, answer_file, *only = sys.argv[1:]
+    job = json.loads(Path(job_file).read_text())
+    data = calibration_data(job["cards"])
+    sides = {f"{name.replace('yolo', 'YOLO')}, {form}": (name, form) for name in MODELS for form in FORMATS}
+    Path(answer_file).write_text(
+        json.dumps({side: measure(*sides[side], job, data) for side in only or sides})
+    )

@@ -1,75 +1,126 @@
-"""trapwatch beside Ultralytics YOLO11n, from JPEG file to boxes and to names: `make benchmark`.
+"""trapwatch beside Ultralytics YOLO11n and YOLO26n, from JPEG file to boxes and to names: `make benchmark`.
 
 Both sides get the cores that this process may use; narrow them with taskset.
 """
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from daemon_frame import CALM, Card, Timing, arrivals, time_frames
 from shared import REPOSITORY, RUNS, data_folder, median_ms, print_table
 from trapwatch import Photo, Recogniser
+from trapwatch_core.boxes import Found
 from trapwatch_core.photos import photos_in
+from trapwatch_train.data.frames import Frame, read_frames
+from trapwatch_train.finder.scoring import score_finder
+
+PEER, PEER_BIN = RUNS / "peer", REPOSITORY / ".venv-peer" / "bin"
+OFFLINE = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_CONFIG_DIR": str(PEER), "CI": "true"}
+JOBS = {"find": "Find", "name": "Find and name", "large": "18 MP, find and name"}
 
 
-def time_peer(cards: list[Path], recogniser: Recogniser) -> dict[str, dict[str, float]]:
-    boxes = {
-        str(card): (recogniser.find(Photo.open(card)).boxes + np.array([0, 0, 1, 1])).astype(int).tolist()
-        for card in cards
-    }
-    folder = RUNS / "peer"
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "job.json").write_text(json.dumps(boxes))
-    command = [
-        REPOSITORY / ".venv-peer/bin/python",
-        REPOSITORY / "benchmarks/peer.py",
-        "job.json",
-        "answer.json",
-    ]
-    offline = {
-        "YOLO_OFFLINE": "true",
-        "YOLO_AUTOINSTALL": "false",
-        "YOLO_CONFIG_DIR": str(folder),
-        "CI": "true",
-    }
-    with (folder / "log.txt").open("w") as log:
-        subprocess.run(command, cwd=folder, env=os.environ | offline, stdout=log, stderr=log, check=True)
-    return json.loads((folder / "answer.json").read_text())
-
-
-def time_ours(cards: list[Path], recogniser: Recogniser) -> dict[str, dict[str, float]]:
-    def find(verify: bool) -> float:
-        return median_ms(lambda card: recogniser.find(Photo.open(card), verify=verify), cards, 1)
-
-    whole = {"find": find(verify=True), "name": median_ms(recogniser.detect, cards, 1)}
-    return {"trapwatch": whole, "trapwatch, first look alone": {"find": find(verify=False)}}
-
-
-def compare(cards: list[Path], recogniser: Recogniser) -> None:
-    """The sides take turns, and each keeps its best round: a shared machine's speed drifts."""
-    insects = np.mean([len(recogniser.detect(card)) for card in cards])
-    print(f"{len(cards)} cards of 3 MP, {insects:.0f} insects on average")
-    rounds = [time_peer(cards, recogniser) | time_ours(cards, recogniser) for _ in range(3)]
-    best = {
-        side: {job: min(r[side][job] for r in rounds) for job in jobs} for side, jobs in rounds[0].items()
-    }
-
-    def cell(side: str, job: str) -> str:
-        if job not in best[side]:
-            return ""
-        peer = min(times[job] for name, times in best.items() if name.startswith("YOLO"))
-        return f"{best[side][job]:.1f}" + (
-            "" if side.startswith("YOLO") else f" ({peer / best[side][job]:.1f}x)"
+def run_peer(*command: object) -> None:
+    with (PEER / "log.txt").open("w") as log:
+        subprocess.run(
+            list(map(str, command)), cwd=PEER, env=os.environ | OFFLINE, stdout=log, stderr=log, check=True
         )
 
-    rows = ([side, cell(side, "find"), cell(side, "name")] for side in best)
-    print_table(["Median per card", "Find, ms", "Find and name, ms"], rows)
+
+def ask_peer(cards: dict[str, list[Path]], scored: list[Frame], recogniser: Recogniser, *sides: str) -> dict:
+    def boxes(card: Path) -> list[list[int]]:
+        return (recogniser.find(Photo.open(card)).boxes + np.array([0, 0, 1, 1])).astype(int).tolist()
+
+    job = {size: {str(card): boxes(card) for card in own} for size, own in cards.items()}
+    PEER.mkdir(parents=True, exist_ok=True)
+    (PEER / "job.json").write_text(json.dumps(job | {"scored": [str(frame.path) for frame in scored]}))
+    run_peer(PEER_BIN / "python", REPOSITORY / "benchmarks" / "peer.py", "job.json", "answer.json", *sides)
+    return json.loads((PEER / "answer.json").read_text())
+
+
+def time_ours(
+    cards: dict[str, list[Path]], days: list[list[bytes]], recogniser: Recogniser
+) -> dict[str, float]:
+    timing = Timing()
+    for jpegs in days:
+        time_frames(jpegs, recogniser, timing, clock=time.perf_counter)
+    return {
+        "find": median_ms(lambda card: recogniser.find(Photo.open(card)), cards["cards"], 1),
+        "name": median_ms(recogniser.detect, cards["cards"], 1),
+        "large": median_ms(recogniser.detect, cards["large"], 1),
+        "frame": statistics.median(timing.frame),
+        "decode": statistics.median(timing.decode),
+    }
+
+
+def compare(frames: list[Frame], recogniser: Recogniser) -> None:
+    """The sides take turns, and each keeps its best round: a shared machine's speed drifts."""
+    cards = {
+        "cards": [frame.path for frame in frames[::2]],
+        "large": photos_in(data_folder() / "cards-4tu" / "test"),
+    }
+    days = [arrivals(Card(frame.path), CALM) for frame in frames if len(frame.boxes) > 40][:3]
+    insects = np.mean([len(recogniser.detect(card)) for card in cards["cards"]])
+    print(f"{len(cards['cards'])} cards of 3 MP, {insects:.0f} insects on average")
+    peers, rounds = ask_peer(cards, frames, recogniser), [time_ours(cards, days, recogniser)]
+    fastest = sorted(peers, key=lambda side: peers[side]["times"]["name"])[:2]
+    for _ in range(2):
+        for side, again in ask_peer(cards, [], recogniser, *fastest).items():
+            peers[side]["times"] = {
+                job: min(ms, again["times"][job]) for job, ms in peers[side]["times"].items()
+            }
+        rounds.append(time_ours(cards, days, recogniser))
+    ours = {job: min(one[job] for one in rounds) for job in rounds[0]}
+    best = {job: min(peer["times"][job] for peer in peers.values()) for job in JOBS}
+
+    def ap50(found: list[Found]) -> str:
+        return (
+            f"{score_finder(found, [frame.boxes for frame in frames], 0.5).ap50:.3f}"
+            if found
+            else "untrained"
+        )
+
+    rows = []
+    for side, peer in peers.items():
+        arrays = (np.reshape(own, (-1, 6)) for own in peer.get("found", []))
+        rows.append(
+            [
+                side,
+                ap50([Found(a[:, :4], a[:, 4]) for a in arrays]),
+                *(f"{peer['times'][job]:.1f}" for job in JOBS),
+            ]
+        )
+    own = ap50([recogniser.find(Photo.open(frame.path), 0.02) for frame in frames])
+    rows.append(["trapwatch", own, *(f"{ours[job]:.1f} ({best[job] / ours[job]:.1f}x)" for job in JOBS)])
+    print_table(["Median per card, ms", "AP50", *JOBS.values()], rows)
+    frame = f"{ours['frame']:.1f} ms, {best['name'] / ours['frame']:.1f}x the peer"
+    print(f"\nA daemon frame with 0 to 2 new insects: {frame}; its JPEG decode takes {ours['decode']:.1f} ms")
+    whole_process(
+        cards["cards"][0], [peers[fastest[0]]["path"], Path(peers[fastest[0]]["path"]).with_name("model.pt")]
+    )
+
+
+def whole_process(card: Path, peer_models: list[object]) -> None:
+    commands = {
+        "trapwatch --help": [Path(sys.executable).with_name("trapwatch"), "--help"],
+        "trapwatch detect": [Path(sys.executable).with_name("trapwatch"), "detect", card],
+    }
+    for model in peer_models:
+        options = [f"model={model}", f"source={card}", "imgsz=1024,768", "save=False"]
+        commands[f"yolo predict {Path(str(model)).name}"] = [PEER_BIN / "yolo", "detect", "predict", *options]
+    rows = (
+        [name, f"{median_ms(lambda one: run_peer(*one), [command]):.0f}"]
+        for name, command in commands.items()
+    )
+    print_table(["Whole process", "ms"], rows)
 
 
 def other_inputs(card: Path, recogniser: Recogniser, folder: Path) -> None:
@@ -98,13 +149,9 @@ def other_inputs(card: Path, recogniser: Recogniser, folder: Path) -> None:
 
 if __name__ == "__main__":
     # Upright cards only, so that the peer's fixed input shape wastes nothing on padding.
-    photos = photos_in(data_folder() / "cards-spohf" / "test")
-    upright = [path for path in photos if Photo.open(path).height == 2048]
+    upright = [frame for frame in read_frames(data_folder() / "cards-spohf" / "test") if frame.height == 2048]
     print(f"{len(os.sched_getaffinity(0))} cores")
     with Recogniser(backend="onnxruntime") as starter, tempfile.TemporaryDirectory() as scratch:
         compare(upright, starter)
-        other_inputs(
-            sorted(upright, key=lambda card: len(starter.detect(card)))[len(upright) * 3 // 4],
-            starter,
-            Path(scratch),
-        )
+        usual = sorted(upright, key=lambda frame: len(frame.boxes))[len(upright) * 3 // 4]
+        other_inputs(usual.path, starter, Path(scratch))

@@ -1,6 +1,5 @@
 """MMFGT on tomato8, from the image alone: the choice of its defaults, and then its targets."""
 
-import copy
 import tempfile
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from shared import REPOSITORY, RUNS, data_folder, print_table
 from trapwatch_train.data.classes import read_classes
 from trapwatch_train.data.examples import Labelled, read_examples, read_pictures
 from trapwatch_train.data.holding_back import families
-from trapwatch_train.mmfgt.settings import DINOV2, VIT, MmfgtSettings
+from trapwatch_train.mmfgt.settings import DINOV2_LARGE, MmfgtSettings
 from trapwatch_train.mmfgt.supervised import prepare, train_supervised
 from trapwatch_train.mmfgt.training import build_model
 
@@ -29,16 +28,18 @@ class Study:
 
     def __init__(self, labelled: Labelled, **changes: object) -> None:
         self.settings = MmfgtSettings(
-            **{"data": [], "backbones": [DINOV2, VIT], "text_model": None, "views": 2, **changes}
+            **{"data": [], "backbones": [DINOV2_LARGE], "text_model": None, "views": 1, **changes}
         )
         self.labels = np.array([example.label for example in labelled.examples])
         self.model = build_model(self.settings, read_classes(sorted(set(self.labels)), [], CLASSES))
         self.data = prepare(self.model, labelled, self.settings.views, self.settings, CACHE)
-        self.start = copy.deepcopy(self.model.network.state_dict())
+        self.start = {
+            name: w.detach().clone() for name, w in self.model.network.named_parameters() if w.requires_grad
+        }
 
     def accuracies(self, training: np.ndarray, judged: np.ndarray) -> list[float]:
         """On `judged`, at each point of the learning curve."""
-        self.model.network.load_state_dict(self.start)
+        self.model.network.load_state_dict(self.start, strict=False)
         with tempfile.TemporaryDirectory() as run:
             curve = train_supervised(
                 self.model, self.data[training], self.data[judged], self.settings, Path(run)
@@ -47,29 +48,25 @@ class Study:
 
 
 def choices() -> None:
-    """Five-fold cross-validation on the training split."""
+    """Five-fold cross-validation on the training split, twice."""
     labelled = photos("train")
     labels = [example.label for example in labelled.examples]
-    folds = list(
-        StratifiedGroupKFold(5, shuffle=True, random_state=0).split(
-            labels, labels, families(labelled.examples, labelled.pictures)
-        )
-    )
+    groups = families(labelled.examples, labelled.pictures)
+    folds = [
+        fold
+        for seed in range(2)
+        for fold in StratifiedGroupKFold(5, shuffle=True, random_state=seed).split(labels, labels, groups)
+    ]
     variants = {
+        "No part selection (the default)": {},
+        "Parts only, as in the paper": {"parts": "only"},
         "Parts beside the whole": {"parts": "beside"},
-        "No part selection": {"parts": "none"},
-        "Parts only, as in the paper (the default)": {"parts": "only"},
-        "Parts only, last block trained": {
-            "parts": "only",
-            "trainable_blocks": 1,
-            "steps": 100,
-            "batch_size": 16,
-        },
+        "The last class token alone": {"class_tokens": 1},
         "Parts beside the whole, with attention to descriptions": {
             "parts": "beside",
             "text_model": "albert/albert-base-v2",
             "description_attention": True,
-            "steps": 300,
+            "steps": 150,
         },
     }
 

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from safetensors.torch import load
 from torch import Tensor
-from torch.nn import functional
 
 from trapwatch_core.arrays import Pixels
 from trapwatch_core.bundle import Bundle
@@ -33,14 +32,14 @@ def add_classes(
             "`train classifier`"
         )
     weights = load(base.files[part.weights])
-    old = Head(*weights["memory"].shape[:2])
+    old = Head(*weights["memory"].shape)
     old.load_state_dict(weights)
     bodies = {precision: without_head(base.files[file]) for precision, file in part.graphs.items()}
     embedder = OnnxRuntimeBackend().load(bodies["float32"], {})
 
     def embed(crops: Sequence[Pixels]) -> Tensor:
         batches = (to_squares(crops[at : at + 16], part.side) for at in range(0, len(crops), 16))
-        return functional.normalize(torch.tensor(np.concatenate([embedder({"pixels": b}) for b in batches])))
+        return torch.tensor(np.concatenate([embedder({"pixels": batch}) for batch in batches]))
 
     head, files = export_head(extend(old, class_pools(photos, classes), embed, part.side))
     files |= {part.graphs[precision]: with_head(body, head) for precision, body in bodies.items()}

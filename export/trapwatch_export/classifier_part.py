@@ -10,11 +10,12 @@ from safetensors.torch import save
 from trapwatch_core.arrays import Array
 from trapwatch_core.bundle import ClassifierPart
 from trapwatch_edge.backends.contract import Runner
-from trapwatch_export.graphs import EMBEDDING, FREE, to_onnx, with_head
+from trapwatch_export.graphs import EMBEDDING, FREE, to_dynamic_int8, to_int8, to_onnx, with_head
 from trapwatch_export.precisions import MAX_LOSS, Files, Trial, check_precisions
 from trapwatch_train import runs
-from trapwatch_train.classifier.network import WIDTH, Head, Student
+from trapwatch_train.classifier.network import Head, Student
 from trapwatch_train.data.examples import Example, Labelled, read_pictures
+from trapwatch_train.mmfgt.network import Mmfgt
 from trapwatch_train.naming.loading import load_run
 from trapwatch_train.naming.model import mean_recall
 
@@ -25,7 +26,7 @@ _FEWEST_TO_COMPARE = 100  # on fewer photos, one changed answer would decide whi
 
 def export_head(head: Head) -> tuple[bytes, Files]:
     """Its graph, and its weights for `teach --base`."""
-    graph = to_onnx(head, {EMBEDDING: np.ones((2, WIDTH), np.float32)}, {EMBEDDING: {0: FREE}})
+    graph = to_onnx(head, {EMBEDDING: np.ones((2, head.mix.in_features), np.float32)}, {EMBEDDING: {0: FREE}})
     return graph, {
         HEAD_WEIGHTS: save({name: value.contiguous() for name, value in head.state_dict().items()})
     }
@@ -75,9 +76,13 @@ def export_classifier(run: Path) -> tuple[ClassifierPart, Files]:
         # The head stays in float32: it is tiny, and can then be replaced without the rest.
         head, files = export_head(network.head)
         graph = to_onnx(network.embedder, example, free, EMBEDDING)
-        checked = check(graph, calibration=calibration(), finish=lambda body: with_head(body, head))
-    else:  # transformers lose their accuracy in INT8
-        checked = check(to_onnx(network, example, free), calibration=None)
+        checked = check(
+            graph, quantise=partial(to_int8, samples=calibration()), finish=lambda body: with_head(body, head)
+        )
+    else:
+        checked = check(
+            to_onnx(network, example, free), quantise=to_dynamic_int8 if isinstance(network, Mmfgt) else None
+        )
     part = ClassifierPart(
         graphs=checked.names,
         weights=HEAD_WEIGHTS if HEAD_WEIGHTS in files else None,

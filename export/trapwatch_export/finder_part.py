@@ -1,6 +1,7 @@
 """Exports a finder's run as one part of a bundle."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from trapwatch_core.bundle import FinderPart, Part
 from trapwatch_core.finding import find_insects
 from trapwatch_core.photos import Photo
 from trapwatch_edge.backends.contract import Runner
-from trapwatch_export.graphs import FREE, to_onnx
+from trapwatch_export.graphs import FREE, to_int8, to_onnx
 from trapwatch_export.precisions import MAX_LOSS, Checked, Files, Trial, check_precisions
 from trapwatch_train import runs
 from trapwatch_train.finder.model import WEAKEST_SCORE, as_callable, load_finder
@@ -46,11 +47,11 @@ def export_finder(run: Path) -> tuple[FinderPart, Files]:
             return Trial(score.ap50, _agreement(found, expected, min_score))
 
         graph = to_onnx(network, {"pixels": draw()}, {"pixels": free})
-        samples = ({"pixels": draw()} for _ in range(24))
+        quantise = partial(to_int8, samples=({"pixels": draw()} for _ in range(24)))
         metric = "held_back_ap50" if data.held_back else None
         # The two stages share the one point that reduced precision may cost.
         return check_precisions(
-            name, graph, lambda inputs: source(inputs["pixels"]), try_out, samples, metric, MAX_LOSS / 2
+            name, graph, lambda inputs: source(inputs["pixels"]), try_out, quantise, metric, MAX_LOSS / 2
         )
 
     def mosaic() -> Array:

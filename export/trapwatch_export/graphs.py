@@ -115,6 +115,15 @@ def to_int8(graph: bytes, samples: Iterable[dict[str, Array]]) -> bytes:
         return _serialise(onnx.load(result))
 
 
+def to_dynamic_int8(graph: bytes) -> bytes:
+    """For transformers, whose ranges differ so much between photos that they are measured on each."""
+    with tempfile.TemporaryDirectory() as folder, _quiet():
+        source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        source.write_bytes(graph)
+        quantization.quantize_dynamic(source, result, ["MatMul"], per_channel=True, reduce_range=True)
+        return _serialise(onnx.load(result))
+
+
 def _serialise(model: onnx.ModelProto) -> bytes:
     model.ir_version = IR_VERSION
     return bytes(model.SerializeToString())

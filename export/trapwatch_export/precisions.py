@@ -3,7 +3,7 @@
 import logging
 import time
 import timeit
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from trapwatch_core.bundle import Precision
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_edge.backends.contract import Runner
 from trapwatch_edge.backends.onnx_runtime import OnnxRuntimeBackend
-from trapwatch_export.graphs import to_float16, to_int8
+from trapwatch_export.graphs import to_float16
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def check_precisions(
     graph: bytes,
     source: Runner,
     try_out: Callable[[Runner], Trial],
-    calibration: Iterable[dict[str, Array]] | None,
+    quantise: Callable[[bytes], bytes] | None,
     metric: str | None,
     max_loss: float = MAX_LOSS,
     finish: Callable[[bytes], bytes] = bytes,
@@ -75,8 +75,8 @@ def check_precisions(
 
     trials: dict[Precision, Trial] = {"float32": try_out(compared)}
     graphs: dict[Precision, bytes] = {"float32": finish(graph), "float16": finish(to_float16(graph))}
-    if calibration is not None:
-        graphs["int8"] = finish(to_int8(graph, calibration))
+    if quantise:
+        graphs["int8"] = finish(quantise(graph))
     for precision in list(graphs):
         trial = trials.get(precision) or try_out(backend.load(graphs[precision], {}))
         holds = trial.accuracy >= trials["float32"].accuracy - max_loss and trial.agreement >= MIN_AGREEMENT

@@ -24,7 +24,7 @@ from trapwatch_train.finder.model import Finder, load_finder
 from trapwatch_train.finder.scoring import hits, score_finder
 from trapwatch_train.finder.training import FinderSettings, load_data, train_finder
 from trapwatch_train.mmfgt.settings import DINOV2_SMALL, MmfgtSettings
-from trapwatch_train.mmfgt.training import train_mmfgt
+from trapwatch_train.mmfgt.training import largest_affordable, train_mmfgt
 from trapwatch_train.naming.run import NamingResult, NamingSettings, load_labelled
 
 log = logging.getLogger(__name__)
@@ -142,11 +142,16 @@ def _train_anew(
 
 def _teacher_for(settings: TeachSettings, examples: list[Example], side: int) -> dict[str, object]:
     """A small crop has little more to show at a larger size, so its teacher can be quick."""
-    choice: dict[str, object] = {}
     if side < LARGEST_SIDE:
-        choice = {"backbones": [DINOV2_SMALL], "side": 112}
-    if settings.teacher:
-        choice["backbones"] = [settings.teacher]
+        backbone, teacher_side = DINOV2_SMALL, 112
+    else:  # it must also see the student's views, and leave most of the time to the student
+        backbone, teacher_side = largest_affordable(3 * len(examples) + 1500, 224), 224
+    views = int(np.clip(300 // len(examples), 1, 4))
+    choice: dict[str, object] = {
+        "backbones": [settings.teacher or backbone],
+        "side": teacher_side,
+        "views": views,
+    }
     if not any(one.text for one in examples):  # class descriptions alone do not change its answer to a photo
         choice["text_model"] = None
     return choice

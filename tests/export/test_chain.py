@@ -78,9 +78,9 @@ def test_a_graph_that_disagrees_with_its_source_is_refused(exported):
     ("int8", "is_kept"), [(Trial(0.895, 1), True), (Trial(0.885, 1), False), (Trial(0.9, 0.9), False)]
 )
 def test_int8_is_kept_only_within_one_point(exported, int8, is_kept):
-    graph, inputs, answer = exported
+    graph, _, answer = exported
     trials = iter([Trial(0.9, 1), Trial(0.9, 1), int8])
     checked = check_precisions(
-        "model", graph, lambda _: answer, lambda run: next(trials), [inputs], "accuracy"
+        "model", graph, lambda _: answer, lambda run: next(trials), lambda graph: graph, "accuracy"
     )
     assert ("int8" in checked.graphs) == ("accuracy_int8" in checked.measured) == is_kept

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import timm
 from PIL import Image, ImageDraw
 
 from daemon.brokers import payloads
@@ -18,7 +19,15 @@ from trapwatch_train.classifier import lessons
 
 
 def teach(*arguments):
-    return main(["teach", *map(str, arguments)])
+    """With a tiny, untrained teacher, and the real student."""
+    create = timm.create_model
+
+    def create_model(name, pretrained, **options):
+        return create(name, pretrained=pretrained and name != "test_vit", **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(timm, "create_model", create_model)
+        return main(["teach", "--teacher", "test_vit", *map(str, arguments)])
 
 
 def name(model, image):

@@ -9,7 +9,7 @@ from drawn import COLOURS, NOTES, draw_crop, write_captioned
 from trapwatch.main import main
 from trapwatch_train.classifier.calibration import calibrate
 from trapwatch_train.classifier.lessons import take_lessons
-from trapwatch_train.classifier.network import WIDTH, Head
+from trapwatch_train.classifier.network import GIST, Head
 from trapwatch_train.classifier.views import Pool, Views
 from trapwatch_train.data.classes import Class
 from trapwatch_train.naming.loading import load_run
@@ -61,15 +61,17 @@ def test_both_papers_models_teach_one_student_with_their_text(tmp_path, text_mod
 def judged():
     """A head that is far too sure of itself, and noisy embeddings of its three classes."""
     torch.manual_seed(0)
-    centres, truth = torch.eye(WIDTH)[:3], np.arange(3000) % 3
-    head = Head(3)
+    centres, truth = torch.eye(GIST)[:3], np.arange(3000) % 3
+    head = Head(3, 300, GIST)
 
     def draw(count):
-        return functional.normalize(centres[truth[:count]] + 0.4 * torch.randn(count, WIDTH))
+        return functional.normalize(centres[truth[:count]] + 0.4 * torch.randn(count, GIST))
 
     with torch.no_grad():
+        head.mix.weight.copy_(torch.eye(GIST))
+        head.mix.bias.zero_()
         head.linear.weight.copy_(10 * centres)
-        head.memory.copy_(draw(3 * head.memory.shape[1]).view(-1, 3, WIDTH).transpose(0, 1))
+        head.memory.copy_(draw(3 * head.memory.shape[1]).view(-1, 3, GIST).transpose(0, 1))
     return head, draw, truth
 
 

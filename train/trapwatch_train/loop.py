@@ -95,13 +95,15 @@ def fit(training: Training, run: Path) -> list[dict[str, float]]:
             torch.manual_seed(hash((training.seed, step, rank)))
             for group, peak_rate in zip(groups, peak_rates, strict=True):
                 group["lr"] = peak_rate * min(step / warm_up, 1) * training.rate((step - 1) / training.steps)
-            objective.train()
+            if step == done + 1 or not objective.training:
+                objective.train()
             with mixed_precision():
                 loss = shared_objective({key: value.to(device()) for key, value in batch.items()})
             losses.append(loss.item())
             if not np.isfinite(losses[-1]):
                 raise TrapwatchError(f"{training.name} diverged at step {step}: lower the learning rate")
-            objective.zero_grad()
+            for optimiser in training.optimisers:
+                optimiser.zero_grad()
             torch.autograd.backward(scaler.scale(loss))
             for optimiser in training.optimisers:
                 scaler.step(optimiser)

@@ -13,12 +13,11 @@ from trapwatch_train.classifier.network import Head
 from trapwatch_train.classifier.views import Pool, Views
 from trapwatch_train.data.classes import Class
 
-Embed = Callable[[Sequence[Pixels]], Tensor]  # to embeddings of length one
+Embed = Callable[[Sequence[Pixels]], Tensor]
 
 FALSE_PESTS_ALLOWED = 0.005  # share of the held-back bycatch
 _STRANGE_SHARE = 0.04  # of the insects that it knows, to leave room under the 5% that is promised
-_USUAL_MIN_FAMILIARITY = 0.6  # for when too few photos are held back to measure it
-_FEWEST_TO_MEASURE = 24
+FEWEST_TO_CALIBRATE = 24
 _MOST_LEAN = 2.0  # towards bycatch, in logits
 
 
@@ -31,15 +30,13 @@ def memories(pool: Pool, views: Views, count: int, random: Random) -> list[Pixel
 @torch.no_grad()
 def calibrate(head: Head, held_back: Tensor, truth: Array, classes: list[Class]) -> float:
     """Changes the head in place, given held-back embeddings. Returns the least familiarity that is named."""
-    if len(truth) < _FEWEST_TO_MEASURE:
-        return _USUAL_MIN_FAMILIARITY
     sharpness = _sharpness(head.logits(held_back), torch.from_numpy(truth))
     head.linear.weight *= sharpness
     head.linear.bias *= sharpness
     is_pest = torch.tensor([one.role == "pest" for one in classes])
     is_bycatch = torch.tensor([one.role in ("other", "debris") for one in classes])
     bycatch = head.logits(held_back)[is_bycatch[truth]]
-    if is_pest.any() and len(bycatch) >= _FEWEST_TO_MEASURE:
+    if is_pest.any() and len(bycatch) >= FEWEST_TO_CALIBRATE:
         lead = bycatch[:, is_pest].amax(1) - bycatch[:, is_bycatch].amax(1)
         head.linear.bias[is_bycatch] += lead.quantile(1 - FALSE_PESTS_ALLOWED).clamp(0, _MOST_LEAN)
 
@@ -48,6 +45,12 @@ def calibrate(head: Head, held_back: Tensor, truth: Array, classes: list[Class])
     order, weights = familiarity.argsort(), np.maximum(np.bincount(truth), 10)[truth] ** -1.0
     shares = weights[order].cumsum() / weights.sum()
     return round(float(familiarity[order][max(np.searchsorted(shares, _STRANGE_SHARE) - 1, 0)]) - 0.001, 3)
+
+
+@torch.no_grad()
+def guess_min_familiarity(head: Head, views: Tensor) -> float:
+    """With too few photos held back, the strangest new views of the training photos stand in for them."""
+    return round(float(head(views)[:, -1].quantile(0.02)), 3)
 
 
 def _sharpness(logits: Tensor, truth: Tensor) -> float:

@@ -25,7 +25,7 @@ class _Rehearsal(nn.Module):
     def __init__(self, head: Head) -> None:
         super().__init__()
         self.head = head
-        self.register_buffer("start", head.linear.weight.detach().clone())
+        self.register_buffer("start", head.added.weight.detach().clone())
 
     def forward(self, batch: Batch) -> Tensor:
         new = functional.cross_entropy(self.head.logits(batch["new"]), batch["truth"])
@@ -33,40 +33,41 @@ class _Rehearsal(nn.Module):
         return (
             new
             + _OLD_WEIGHT * old
-            + _PULL * (self.head.linear.weight - self.get_buffer("start")).square().sum()
+            + _PULL * (self.head.added.weight - self.get_buffer("start")).square().sum()
         )
 
 
 def extend(old: Head, pools: list[Pool], embed: Embed, side: int) -> Head:
     """`pools` has the new crops of each class, the old classes first. Most of those have none."""
     random, views = np.random.default_rng(0), Views(pools, [], side)
-    known, remembered, _ = old.memory.shape
-    head = Head(len(pools), remembered)
+    known, remembered, width = old.memory.shape
+    head = Head(len(pools), remembered, width).requires_grad_(False)
     taught = {
         number: embed(memories(pool, views, max(_VIEWS, remembered), random))
         for number, pool in enumerate(pools)
         if pool.crops
     }
+    memory = old.memory.flatten(0, 1).float()
     with torch.no_grad():
         head.linear.bias.fill_(old.linear.bias.mean())
-        head.linear.weight[:known], head.linear.bias[:known] = old.linear.weight, old.linear.bias
-        head.memory[:known] = old.memory
-        answers = functional.pad(old(old.memory.flatten(0, 1))[:, :known], (0, len(pools) - known))
+        for name, value in old.state_dict().items():
+            head.state_dict()[name][: len(value)] = value
+        answers = functional.pad(old(memory)[:, :known], (0, len(pools) - known))
     for number, embeddings in taught.items():
         room = remembered if number >= known else min(2 * len(pools[number].crops), remembered // 2)
-        head.memory[number, random.permutation(remembered)[:room]] = embeddings[:room]
+        head.memory[number, random.permutation(remembered)[:room]] = embeddings[:room].half()
 
     everything = {
         "new": torch.cat(list(taught.values())),
         "truth": torch.cat([torch.full((len(own),), number) for number, own in taught.items()]),
-        "old": old.memory.flatten(0, 1),
+        "old": memory,
         "answers": answers,
     }
 
     def make_batch(_: Random) -> Batch:
         return everything
 
-    optimiser = torch.optim.Adam(head.parameters(), 0.03)
+    optimiser = torch.optim.Adam(head.added.requires_grad_().parameters(), 0.03)
     with tempfile.TemporaryDirectory() as run:  # it takes seconds, so there is nothing to resume
         fit(Training(_Rehearsal(head), [optimiser], make_batch, 300, 0, "head"), Path(run))
     return head.cpu()

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trapwatch_train.classifier.network import WIDTH, Student
+from trapwatch_train.classifier.network import GIST, Student
 from trapwatch_train.loop import Batch
 
 _SOFTENING = 2.0  # brings out which wrong classes a teacher finds likely
@@ -23,11 +23,11 @@ class StudentLoss(nn.Module):
     def __init__(self, student: Student, teacher_width: int) -> None:
         super().__init__()
         self.student = student
-        self.as_teacher = nn.Linear(WIDTH, teacher_width) if teacher_width else None
+        self.as_teacher = nn.Linear(GIST, teacher_width) if teacher_width else None
 
     def forward(self, batch: Batch) -> Tensor:
         """The views that teachers have seen come first in the batch."""
-        embedding = functional.normalize(self.student.embedder(batch["pixels"]).float())
+        embedding = self.student.embedder(batch["pixels"])
         logits = self.student.head.logits(embedding)
         loss = label_loss(logits, batch["allowed"])
         if self.as_teacher is None:
@@ -36,6 +36,6 @@ class StudentLoss(nn.Module):
         soft = functional.normalize(batch["probabilities"] ** (1 / _SOFTENING), p=1)
         gap = functional.kl_div((logits[:taught] / _SOFTENING).log_softmax(1), soft, reduction="batchmean")
         likeness = functional.cosine_similarity(
-            self.as_teacher(embedding[:taught]).float(), batch["features"].float()
+            self.as_teacher(self.student.head.gist(embedding[:taught])).float(), batch["features"].float()
         )
         return loss + _LOGIT_WEIGHT * _SOFTENING**2 * gap + _FEATURE_WEIGHT * (1 - likeness.mean())

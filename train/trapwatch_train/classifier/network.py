@@ -15,9 +15,9 @@ from trapwatch_train.layers import crop_features, on_int8_grid
 from trapwatch_train.naming.run import NamingResult
 from trapwatch_train.pretrained import Normalise, timm_backbone
 
-WIDTH = 128  # of an embedding
-_LENGTH = 8.0  # of an embedding, as the head sees it; sets how fast it grows confident
-_MEMORY = 1024  # embeddings, shared evenly by the classes that it is first trained on
+GIST = 128  # numbers that the head boils an embedding down to
+_LENGTH = 8.0  # of a vector that a layer of the head reads; sets how fast it grows confident
+_MOST_REMEMBERED, _MOST_NUMBERS = 640, 600_000  # embeddings, and their size in all
 
 
 class PlainEmbedder(nn.Module):
@@ -25,11 +25,11 @@ class PlainEmbedder(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.features = crop_features(WIDTH)
-        self.mix = nn.Linear(WIDTH, WIDTH)
+        self.width = 128
+        self.features = crop_features(self.width)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        embedding: Tensor = self.mix(self.features(pixels).mean((2, 3)))
+        embedding: Tensor = self.features(pixels).mean((2, 3))
         return embedding
 
 
@@ -40,11 +40,11 @@ class TimmEmbedder(nn.Module):
         super().__init__()
         self.features = timm_backbone(name, pretrained, num_classes=0)
         self.normalise = Normalise(self.features)
-        self.mix = nn.Linear(self.features.head_hidden_size, WIDTH)
+        self.width: int = self.features.head_hidden_size
 
     def forward(self, pixels: Tensor) -> Tensor:
         with torch.autocast("cpu", enabled=False):  # depthwise layers are slower in bfloat16
-            embedding: Tensor = self.mix(self.features(self.normalise(pixels)))
+            embedding: Tensor = self.features(self.normalise(pixels))
         return embedding
 
 
@@ -52,23 +52,32 @@ class Head(nn.Module):
     """Its memory holds embeddings of each class's training views.
 
     An insect like none of them is unfamiliar. They also stand in for the photos when a class is added.
+    Both jobs need the whole embedding: the gist keeps little but the class.
     """
 
     memory: Tensor
 
-    def __init__(self, classes: int, remembered: int | None = None) -> None:
+    def __init__(self, classes: int, remembered: int, width: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(WIDTH, classes)
-        nn.init.zeros_(self.linear.weight)  # a random head would scramble the features in the first steps
-        self.register_buffer("memory", torch.zeros(classes, remembered or max(_MEMORY // classes, 16), WIDTH))
+        self.mix = nn.Linear(width, GIST)
+        self.linear = nn.Linear(GIST, classes)
+        self.added = nn.Linear(width, classes).requires_grad_(False)  # only `extend` trains it
+        for weight in (self.linear.weight, *self.added.parameters()):
+            nn.init.zeros_(weight)  # a random head would scramble the features in the first steps
+        self.register_buffer("memory", torch.zeros(classes, remembered, width, dtype=torch.float16))
+
+    def gist(self, embedding: Tensor) -> Tensor:
+        return functional.normalize(self.mix(embedding).float())
 
     def logits(self, embedding: Tensor) -> Tensor:
-        logits: Tensor = self.linear(functional.normalize(embedding.float()) * _LENGTH)
+        direction = functional.normalize(embedding.float())
+        logits: Tensor = self.linear(self.gist(embedding) * _LENGTH) + self.added(direction * _LENGTH)
         return logits.float()
 
     def forward(self, embedding: Tensor) -> Tensor:
         """Each class's probability, and then the familiarity."""
-        likeness = functional.normalize(embedding.float()) @ self.memory.flatten(0, 1).T
+        memory = self.memory.flatten(0, 1).float()
+        likeness = functional.normalize(embedding.float()) @ memory.T / memory.norm(dim=1).clamp(min=1e-6)
         return torch.cat([self.logits(embedding).softmax(1), likeness.amax(1, keepdim=True)], 1)
 
 
@@ -76,7 +85,8 @@ class Student(nn.Module):
     def __init__(self, backbone: str, classes: int, pretrained: bool) -> None:
         super().__init__()
         self.embedder = PlainEmbedder() if backbone == PLAIN else TimmEmbedder(backbone, pretrained)
-        self.head = Head(classes)
+        remembered = min(_MOST_REMEMBERED, _MOST_NUMBERS // self.embedder.width)
+        self.head = Head(classes, max(remembered // classes, 8), self.embedder.width)
         self.to(memory_format=torch.channels_last)
 
     def forward(self, pixels: Tensor) -> Tensor:

@@ -9,18 +9,22 @@ from typing import cast
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from trapwatch_core.arrays import Pixels
 from trapwatch_core.crops import to_squares
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_train import runs
 from trapwatch_train.augment import Random
-from trapwatch_train.classifier.calibration import calibrate, memories
+from trapwatch_train.classifier.calibration import (
+    FEWEST_TO_CALIBRATE,
+    calibrate,
+    guess_min_familiarity,
+    memories,
+)
 from trapwatch_train.classifier.lessons import check_teacher, take_lessons
 from trapwatch_train.classifier.loss import StudentLoss
 from trapwatch_train.classifier.mining import Mined, as_found, mine
-from trapwatch_train.classifier.network import WIDTH, Student, rounded_kernels
+from trapwatch_train.classifier.network import Student, rounded_kernels
 from trapwatch_train.classifier.pools import class_pools, mined_pools, unlabelled_pool
 from trapwatch_train.classifier.settings import PLAIN, ClassifierSettings
 from trapwatch_train.classifier.views import Views
@@ -97,22 +101,26 @@ def train_classifier(settings: ClassifierSettings, run: Path) -> NamingModel:
     random, head = np.random.default_rng(settings.seed), student.head.cpu()
     for memory, pool in zip(head.memory, pools, strict=True):
         memory.copy_(_embed(student, memories(pool, views, len(memory), random), side))
-    judged = _embed(student, held_back.pictures, side)
-    model.min_familiarity = calibrate(head, judged, model.truth(held_back), classes)
+    if len(held_back) >= FEWEST_TO_CALIBRATE:
+        judged = _embed(student, held_back.pictures, side)
+        model.min_familiarity = calibrate(head, judged, model.truth(held_back), classes)
+    else:
+        unseen = [view.pixels for view in Views(pools, mined.cards, side).draw(random, 256)]
+        model.min_familiarity = guess_min_familiarity(head, _embed(student, unseen, side))
     finish_run(run, model, curves, training, held_back)
     return model
 
 
 def side_for(pictures: Sequence[Pixels]) -> int:
     usual = np.quantile([max(picture.shape[:2]) for picture in pictures], 0.75)
-    return int(np.clip(32 * round(usual / 32), 64, LARGEST_SIDE))
+    return int(np.clip(32 * round(0.75 * usual / 32), 64, LARGEST_SIDE))
 
 
 def _resolve(settings: ClassifierSettings, training: Labelled) -> ClassifierSettings:
     """Fill in what depends on the data and the hardware."""
     is_plain, on_gpu = settings.backbone == PLAIN, device().type == "cuda"
     side = settings.side or (48 if is_plain else side_for(training.pictures))
-    affordable = 4000 if on_gpu else 1000 * (LARGEST_SIDE / side) ** 2
+    affordable = 4000 if on_gpu else 800 * (LARGEST_SIDE / side) ** 2
     defaults = {
         "side": side,
         "batch_size": 64 if is_plain else 32,
@@ -155,7 +163,7 @@ def _read(examples: list[Example], full_detail: bool) -> Labelled:
 def _embed(student: Student, crops: Sequence[Pixels], side: int) -> Tensor:
     batches = (torch.tensor(to_squares(crops[at : at + 32], side)) for at in range(0, len(crops), 32))
     embeddings = [student.embedder.eval()(batch.to(device())).cpu() for batch in batches]
-    return functional.normalize(torch.cat([torch.zeros(0, WIDTH), *embeddings]))
+    return torch.cat(embeddings)
 
 
 def _frames_behind(examples: list[Example], settings: ClassifierSettings) -> list[Frame]:

@@ -18,12 +18,10 @@ Parts = Literal["none", "only", "beside"]
 
 class MmfgtSettings(NamingSettings):
     kind: Literal["mmfgt"] = "mmfgt"
-    backbones: list[str] = Field(
-        [], description="default: DINOv2 and ViT, or DINOv2 alone for a large set on a CPU"
-    )
+    backbones: list[str] = []  # default: the largest DINOv2 that the data and the hardware allow
     side: int = Field(default=224, ge=32)
-    parts: Parts = "only"
-    class_tokens: int = Field(default=4, gt=0)  # from this many blocks at the end
+    parts: Parts = "none"
+    class_tokens: int | None = Field(default=None, gt=0)  # of the last blocks; default: 4 of 24, or else 1
     trainable_blocks: int | None = Field(default=0, ge=0)  # None is the whole backbone
     views: int | None = Field(default=None, gt=0)  # of each photo, when the trunk is frozen and cached
     cache: Path | None = None  # default: in the run
@@ -32,13 +30,13 @@ class MmfgtSettings(NamingSettings):
     description_attention: bool = False
     leak_descriptions: bool = False  # for the benchmark alone: each photo gets its true class's description
 
-    steps: int = Field(default=1000, gt=0)
+    steps: int = Field(default=400, gt=0)
     epochs: int | None = Field(default=None, gt=0)  # replaces steps
     batch_size: int = Field(default=64, gt=0)
-    optimiser: Literal["adamw", "sgd"] = "adamw"
-    learning_rate: float = Field(default=0.01, gt=0)
+    optimiser: Literal["adamw", "sgd"] | None = None
+    learning_rate: float | None = Field(default=None, gt=0)
     backbone_rate_share: float = Field(default=0.005, gt=0)
-    weight_decay: float = Field(default=0.05, ge=0)
+    weight_decay: float | None = Field(default=None, ge=0)
     dropout: float = Field(default=0.1, ge=0, lt=1)
 
     self_supervised_steps: int = Field(default=0, ge=0)
@@ -49,6 +47,16 @@ class MmfgtSettings(NamingSettings):
     local_views: int = Field(default=4, ge=0)
     region_matching: bool = False  # EsViT's second loss
     grey_and_solarise: bool = False  # DINO has them, but colour tells species apart
+
+    def with_optimiser(self) -> "MmfgtSettings":
+        """Fills in what is not given. On a lone linear layer, Adam overfits a few photos more than SGD."""
+        is_linear = self.trainable_blocks == 0 and not self.description_attention
+        optimiser = self.optimiser or ("sgd" if is_linear else "adamw")
+        rate, decay = (0.1, 0.005) if optimiser == "sgd" else (0.01, 0.05)
+        defaults = {"optimiser": optimiser, "learning_rate": rate, "weight_decay": decay}
+        return self.model_copy(
+            update={key: value for key, value in defaults.items() if getattr(self, key) is None}
+        )
 
     @property
     def is_cached(self) -> bool:

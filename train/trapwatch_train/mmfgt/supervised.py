@@ -152,7 +152,7 @@ def train_supervised(
 
     objective = Supervised(network, data, sentences, torch.tensor([number for _, number in described]))
     steps = settings.epochs * -(-len(photos) // settings.batch_size) if settings.epochs else settings.steps
-    optimisers = [_optimiser(network, settings)]
+    optimisers = [_optimiser(network, settings.with_optimiser())]
     return fit(
         Training(objective, optimisers, make_batch, steps, settings.seed, "mmfgt", validate, rate=cosine), run
     )
@@ -171,13 +171,12 @@ def _centre_features(network: Mmfgt, data: Prepared, sentences: Tensor) -> None:
 
 
 def _optimiser(network: Mmfgt, settings: MmfgtSettings) -> torch.optim.Optimizer:
+    rate, decay = cast(float, settings.learning_rate), cast(float, settings.weight_decay)
     backbone = [weight for weight in network.towers.parameters() if weight.requires_grad]
     groups: list[dict[str, Any]] = [
         {"params": list(network.head.parameters())},
-        {"params": backbone, "lr": settings.learning_rate * settings.backbone_rate_share},
+        {"params": backbone, "lr": rate * settings.backbone_rate_share},
     ]
     if settings.optimiser == "sgd":
-        return torch.optim.SGD(
-            groups, settings.learning_rate, momentum=0.9, weight_decay=settings.weight_decay
-        )
-    return torch.optim.AdamW(groups, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)
+        return torch.optim.SGD(groups, rate, momentum=0.9, weight_decay=decay)
+    return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)

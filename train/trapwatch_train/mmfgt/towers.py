@@ -43,6 +43,7 @@ def build_tower(name: str, settings: MmfgtSettings, pretrained: bool) -> Tower:
         options = {"strict_img_size": False}
     backbone = timm_backbone(name, pretrained, num_classes=0, **options)
     train_only_last_blocks(backbone, settings.trainable_blocks)
-    return (
-        PartTransformer(backbone, settings.parts, settings.class_tokens) if is_vit else PooledTower(backbone)
-    )
+    if not is_vit:
+        return PooledTower(backbone)
+    class_tokens = settings.class_tokens or (4 if len(backbone.blocks) >= 24 else 1)
+    return PartTransformer(backbone, settings.parts, class_tokens)

@@ -16,7 +16,7 @@ from trapwatch_train.data.examples import Labelled, unlabelled_photos
 from trapwatch_train.loop import device
 from trapwatch_train.mmfgt.network import Mmfgt
 from trapwatch_train.mmfgt.self_supervised import train_self_supervised
-from trapwatch_train.mmfgt.settings import DINOV2, VIT, MmfgtSettings
+from trapwatch_train.mmfgt.settings import DINOV2, DINOV2_LARGE, DINOV2_SMALL, MmfgtSettings
 from trapwatch_train.mmfgt.supervised import prepare, train_supervised
 from trapwatch_train.mmfgt.towers import Tower, build_tower
 from trapwatch_train.naming.model import NamingModel
@@ -30,7 +30,8 @@ from trapwatch_train.naming.text import (
 
 log = logging.getLogger(__name__)
 
-_PASSES_ON_A_CPU = 2000  # through a ViT-B: what a default run can afford
+# Photos that a default run on two cores can pass through each model, at 224 px.
+_PASSES = {DINOV2_LARGE: 1400, DINOV2: 5600, DINOV2_SMALL: 16_000}
 
 
 def train_mmfgt(settings: MmfgtSettings, run: Path) -> NamingModel:
@@ -66,9 +67,9 @@ def train_mmfgt(settings: MmfgtSettings, run: Path) -> NamingModel:
 
 def resolve(settings: MmfgtSettings, training: Labelled, classes: list[Class]) -> MmfgtSettings:
     """Fill in what depends on the data and the hardware."""
-    passes = _PASSES_ON_A_CPU * (1 if device().type == "cpu" else 30)
-    backbones = settings.backbones or ([DINOV2, VIT] if 2 * len(training) <= passes else [DINOV2])
-    views = settings.views or int(np.clip(passes // (len(backbones) * len(training)), 1, 8))
+    backbones = settings.backbones or [largest_affordable(len(training), settings.side)]
+    spare = _passes(backbones[0], settings.side) / 2 / len(backbones)
+    views = settings.views or int(np.clip(spare // len(training), 1, 8))
     changes: dict[str, object] = {"backbones": backbones, "views": views}
     if settings.unlabelled and not settings.self_supervised_steps:
         changes["self_supervised_steps"] = 60 if device().type == "cpu" else 2000
@@ -83,7 +84,15 @@ def resolve(settings: MmfgtSettings, training: Labelled, classes: list[Class]) -
     if not any(training.texts) and not any(one.description for one in classes):
         log.info("The data has no text and no class descriptions, so the model will read none")
         changes["text_model"] = None
-    return settings.model_copy(update=changes)
+    return settings.model_copy(update=changes).with_optimiser()
+
+
+def largest_affordable(photos: int, side: int) -> str:
+    return next((name for name in _PASSES if photos <= _passes(name, side)), DINOV2_SMALL)
+
+
+def _passes(backbone: str, side: int) -> float:
+    return _PASSES.get(backbone, _PASSES[DINOV2]) * (224 / side) ** 2 * (1 if device().type == "cpu" else 30)
 
 
 def build_model(settings: MmfgtSettings, classes: list[Class]) -> NamingModel:
