@@ -26,7 +26,7 @@ def trapwatch(*arguments, timeout=120, **options):
 
 
 def assert_builds_in_tensorrt(rtx, bundle):
-    """The graphs of a bundle, through the product's own builder."""
+    """Every graph of a bundle, through the product's own builder."""
     from trapwatch_edge.backends.engines import build_engine
     from trapwatch_edge.recogniser import FINDER_SHAPES, VERIFIER_SHAPES, classifier_shapes
 
@@ -36,9 +36,9 @@ def assert_builds_in_tensorrt(rtx, bundle):
         (finder.verifier, VERIFIER_SHAPES),
         (classifier, classifier_shapes(classifier)),
     ):
-        for precision, name in part.graphs.items():
-            if precision == "int8" and part is classifier and classifier.full_detail:
-                continue  # a timm network's is for the CPU alone
+        for name in part.graphs.values():
+            if b"DynamicQuantizeLinear" in bundle.files[name]:
+                continue  # MMFGT's INT8 graph is for the CPU alone
             assert len(build_engine(rtx, rtx.Logger(rtx.Logger.ERROR), bundle.files[name], shapes)) > 1000
 
 

@@ -10,10 +10,18 @@ from safetensors.torch import save
 from trapwatch_core.arrays import Array
 from trapwatch_core.bundle import ClassifierPart
 from trapwatch_edge.backends.contract import Runner
-from trapwatch_export.graphs import EMBEDDING, FREE, to_dynamic_int8, to_int8, to_onnx, with_head
+from trapwatch_export.graphs import (
+    EMBEDDING,
+    FREE,
+    to_dynamic_int8,
+    to_int8,
+    to_int8_weights,
+    to_onnx,
+    with_head,
+)
 from trapwatch_export.precisions import MAX_LOSS, Files, Trial, check_precisions
 from trapwatch_train import runs
-from trapwatch_train.classifier.network import Head, Student
+from trapwatch_train.classifier.network import Head, PlainEmbedder, Student
 from trapwatch_train.data.examples import Example, Labelled, read_pictures
 from trapwatch_train.mmfgt.network import Mmfgt
 from trapwatch_train.naming.loading import load_run
@@ -74,10 +82,13 @@ def export_classifier(run: Path) -> tuple[ClassifierPart, Files]:
     files: Files = {"tokenizer.json": model.tokenizer.encode()} if model.tokenizer else {}
     if isinstance(network, Student):
         # The head stays in float32: it is tiny, and can then be replaced without the rest.
+        is_plain = isinstance(network.embedder, PlainEmbedder)
         head, files = export_head(network.head)
         graph = to_onnx(network.embedder, example, free, EMBEDDING)
         checked = check(
-            graph, quantise=partial(to_int8, samples=calibration()), finish=lambda body: with_head(body, head)
+            graph,
+            quantise=partial(to_int8, samples=calibration()) if is_plain else to_int8_weights,
+            finish=lambda body: with_head(body, head),
         )
     else:
         checked = check(

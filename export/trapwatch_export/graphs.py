@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
+from onnx import helper, numpy_helper
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
@@ -77,11 +78,7 @@ def to_float16(graph: bytes) -> bytes:
 
 
 def to_int8(graph: bytes, samples: Iterable[dict[str, Array]]) -> bytes:
-    """Quantise a convolutional network, with ranges measured on `samples`.
-
-    Where activations can be negative, as in timm's networks, zero points are not 0, which TensorRT refuses.
-    It runs the float16 graph, and ONNX Runtime runs the symmetric form no faster than float32.
-    """
+    """Quantise a network of `trapwatch_train.layers`, with ranges measured on `samples`."""
 
     class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
         remaining = iter(samples)
@@ -91,9 +88,7 @@ def to_int8(graph: bytes, samples: Iterable[dict[str, Array]]) -> bytes:
 
     nodes = onnx.load_from_string(graph).graph.node
     pixels = next(node.input[0] for node in nodes if node.op_type == "Conv")
-    is_normalised = any(node.op_type == "Mul" and pixels in node.output for node in nodes)
-    overrides = {} if is_normalised else {pixels: [{"rmin": np.float32(0), "rmax": np.float32(255)}]}
-    last_relu = max(index for index, node in enumerate(nodes) if node.op_type in ("Relu", "Conv"))
+    last_relu = max(index for index, node in enumerate(nodes) if node.op_type == "Relu")
     with tempfile.TemporaryDirectory() as folder, _quiet():
         source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         source.write_bytes(graph)
@@ -109,10 +104,31 @@ def to_int8(graph: bytes, samples: Iterable[dict[str, Array]]) -> bytes:
             extra_options={
                 "QuantizeBias": False,  # TensorRT refuses integer biases
                 "CalibMovingAverage": True,  # the mean of each sample's extremes, so one glint does not count
-                "TensorQuantOverrides": overrides,
+                "TensorQuantOverrides": {pixels: [{"rmin": np.float32(0), "rmax": np.float32(255)}]},
             },
         )
         return _serialise(onnx.load(result))
+
+
+def to_int8_weights(graph: bytes) -> bytes:
+    """A quarter of the size, at the same speed: runtimes widen the weights again as they load.
+
+    With INT8 activations too, a MobileNet's gates make it both wrong and slower.
+    """
+    model, widening = onnx.load_from_string(graph), []
+    for tensor in list(model.graph.initializer):
+        weight, name = numpy_helper.to_array(tensor), tensor.name
+        if weight.ndim in (2, 4) and weight.shape[1] >= 32 and weight.dtype == np.float32:  # not depthwise
+            step = np.abs(weight).max(tuple(range(1, weight.ndim)), keepdims=True).clip(1e-12) / 127
+            tensor.CopyFrom(numpy_helper.from_array(np.rint(weight / step).astype(np.int8), f"{name}.int8"))
+            model.graph.initializer.append(numpy_helper.from_array(step, f"{name}.step"))
+            widening += [
+                helper.make_node("Cast", [f"{name}.int8"], [f"{name}.wide"], to=onnx.TensorProto.FLOAT),
+                helper.make_node("Mul", [f"{name}.wide", f"{name}.step"], [name]),
+            ]
+    for node in reversed(widening):
+        model.graph.node.insert(0, node)
+    return _serialise(model)
 
 
 def to_dynamic_int8(graph: bytes) -> bytes:

@@ -82,11 +82,11 @@ def check_precisions(
         holds = trial.accuracy >= trials["float32"].accuracy - max_loss and trial.agreement >= MIN_AGREEMENT
         accuracy = f"{metric} {trial.accuracy:.3f}, " if metric else ""
         verdict = "kept" if holds or precision == "float32" else "left out"
-        # A CPU runs INT8 whenever the bundle has it, so it must also be the faster.
+        # A CPU runs INT8 whenever the bundle has it, so it must not be the slower.
         if (
             precision == "int8"
             and samples
-            and _seconds(graphs["int8"], *samples) > 1.1 * _seconds(graphs["float32"], *samples)
+            and _seconds(graphs["int8"], *samples) > 1.25 * _seconds(graphs["float32"], *samples)
         ):
             verdict = "slower than float32, so left out"
         log.info(

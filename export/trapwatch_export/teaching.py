@@ -121,7 +121,7 @@ def _train_anew(
     teachers = [teacher] if len({one.label for one in usable}) > 1 else []
     if teachers and not runs.has_ended(teacher):
         log.info("Training the teacher")
-        train_mmfgt(MmfgtSettings(**shared, **_teacher_for(settings, usable, side)), teacher)
+        train_mmfgt(MmfgtSettings.model_validate(shared | _teacher_for(settings, usable, side)), teacher)
     if not runs.has_ended(student):
         log.info("Training the trap's classifier")
         own = {

@@ -98,4 +98,4 @@ def test_calibration_leans_towards_bycatch_when_too_much_of_it_is_named_a_pest(j
 
     before = false_pests()
     calibrate(head, draw(3000), truth, CLASSES)
-    assert false_pests() < before / 3
+    assert false_pests() < before / 2

@@ -1,3 +1,4 @@
+import os
 import socket
 import subprocess
 import sys
@@ -56,7 +57,12 @@ def test_a_killed_run_resumes_to_the_very_same_weights(tmp_path, monkeypatch):
 
 def test_two_processes_share_their_gradients(tmp_path):
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    subprocess.run([*command, f"--master-port={free_port()}", __file__, tmp_path], check=True, timeout=200)
+    subprocess.run(
+        [*command, f"--master-port={free_port()}", __file__, tmp_path],
+        check=True,
+        timeout=200,
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+    )
     first, second = (load_file(tmp_path / f"{is_leader}.safetensors") for is_leader in (True, False))
     assert torch.equal(first["layers.0.weight"], second["layers.0.weight"])
     assert not torch.equal(first["layers.0.weight"], train(tmp_path / "alone")[0]["layers.0.weight"])

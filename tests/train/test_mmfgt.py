@@ -59,7 +59,10 @@ def test_without_parts_it_is_timms_own_model():
 def test_the_cache_follows_the_frozen_weights_and_no_others(tmp_path):
     tower = tiny_transformer("only")
     files = TrunkCache(tower, tmp_path).fill(list(PIXELS.numpy()))
-    assert torch.cosine_similarity(read_cached(files)[0], tower.trunk(PIXELS, True)[0], dim=-1).mean() > 0.99
+    assert (
+        torch.cosine_similarity(read_cached(files)[0], tower.cpu().trunk(PIXELS, True)[0], dim=-1).mean()
+        > 0.99
+    )
     tower.vit.blocks[-1].mlp.fc1.weight.data += 1
     assert TrunkCache(tower, tmp_path).folder == files[0].parent
     tower.vit.blocks[0].mlp.fc1.weight.data += 1

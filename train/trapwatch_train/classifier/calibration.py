@@ -31,8 +31,10 @@ def memories(pool: Pool, views: Views, count: int, random: Random) -> list[Pixel
 def calibrate(head: Head, held_back: Tensor, truth: Array, classes: list[Class]) -> float:
     """Changes the head in place, given held-back embeddings. Returns the least familiarity that is named."""
     sharpness = _sharpness(head.logits(held_back), torch.from_numpy(truth))
-    head.linear.weight *= sharpness
-    head.linear.bias *= sharpness
+    if len(set(truth)) < len(classes):  # with no real debris among them, the hardest cases are missing
+        sharpness = min(sharpness, 1)
+    head.linear.weight.mul_(sharpness)
+    head.linear.bias.mul_(sharpness)
     is_pest = torch.tensor([one.role == "pest" for one in classes])
     is_bycatch = torch.tensor([one.role in ("other", "debris") for one in classes])
     bycatch = head.logits(held_back)[is_bycatch[truth]]
@@ -49,8 +51,8 @@ def calibrate(head: Head, held_back: Tensor, truth: Array, classes: list[Class])
 
 @torch.no_grad()
 def guess_min_familiarity(head: Head, views: Tensor) -> float:
-    """With too few photos held back, the strangest new views of the training photos stand in for them."""
-    return round(float(head(views)[:, -1].quantile(0.02)), 3)
+    """Augmented views stand in for insects on other cards, and are a little less strange than those."""
+    return round(1 - 1.1 * (1 - float(head(views)[:, -1].quantile(0.02))), 3)
 
 
 def _sharpness(logits: Tensor, truth: Tensor) -> float:

@@ -7,6 +7,7 @@ student sees them many times.
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -62,7 +63,8 @@ def take_lessons(
 
 def _ask(teacher: NamingModel, views: list[View], classes: list[Class]) -> tuple[Tensor, Tensor]:
     """A teacher that reads text gets each photo's own, which is how it reaches a student that reads none."""
-    network, answers = teacher.network.to(device()).eval(), []
+    network: Any = teacher.network.to(device()).eval()
+    answers = []
     step = inference_batch()
     with torch.no_grad(), mixed_precision():
         for start in range(0, len(views), step):
@@ -73,7 +75,7 @@ def _ask(teacher: NamingModel, views: list[View], classes: list[Class]) -> tuple
                 inputs |= {name: inputs[name][:, :length] for name in ("tokens", "token_mask")}
             answers.append(
                 network.with_features(*(torch.tensor(a, device=device()) for a in inputs.values()))
-            )  # type: ignore[operator]
+            )
     own, features = (torch.cat(column).float().cpu() for column in zip(*answers, strict=True))
 
     numbers = {label_key(one.label): number for number, one in enumerate(classes)}

@@ -1,19 +1,16 @@
 """The trap's classifier: a network that describes a crop, and a small head that names the description."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils import parametrize
 
 from trapwatch_train import runs
 from trapwatch_train.classifier.settings import PLAIN, ClassifierSettings
-from trapwatch_train.layers import crop_features, on_int8_grid
+from trapwatch_train.layers import crop_features
 from trapwatch_train.naming.run import NamingResult
-from trapwatch_train.pretrained import Normalise, timm_backbone
+from trapwatch_train.pretrained import Normalise, freeze_fine_layers, timm_backbone
 
 GIST = 128  # numbers that the head boils an embedding down to
 _LENGTH = 8.0  # of a vector that a layer of the head reads; sets how fast it grows confident
@@ -41,6 +38,13 @@ class TimmEmbedder(nn.Module):
         self.features = timm_backbone(name, pretrained, num_classes=0)
         self.normalise = Normalise(self.features)
         self.width: int = self.features.head_hidden_size
+        self.frozen = freeze_fine_layers(self.features)
+
+    def train(self, mode: bool = True) -> "TimmEmbedder":
+        super().train(mode)
+        for layer in self.frozen:
+            layer.training = False
+        return self
 
     def forward(self, pixels: Tensor) -> Tensor:
         with torch.autocast("cpu", enabled=False):  # depthwise layers are slower in bfloat16
@@ -96,23 +100,6 @@ class Student(nn.Module):
     def with_features(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         embedding = self.embedder(pixels)
         return self.head.logits(embedding).softmax(1), embedding
-
-
-class _Rounded(nn.Module):
-    def forward(self, kernel: Tensor) -> Tensor:
-        return on_int8_grid(kernel)
-
-
-@contextmanager
-def rounded_kernels(student: Student) -> Iterator[None]:
-    """Trains a timm model with the weights that its INT8 graph will have. Rounded later, it loses much."""
-    is_timm = isinstance(student.embedder, TimmEmbedder)
-    layers = [layer for layer in student.modules() if is_timm and isinstance(layer, nn.Conv2d)]
-    for layer in layers:
-        parametrize.register_parametrization(layer, "weight", _Rounded())
-    yield
-    for layer in layers:
-        parametrize.remove_parametrizations(layer, "weight")
 
 
 def rebuild_classifier(run: Path, result: NamingResult) -> nn.Module:

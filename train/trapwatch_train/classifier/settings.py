@@ -14,11 +14,12 @@ class ClassifierSettings(NamingSettings):
     kind: Literal["classifier"] = "classifier"
     partly_boxed: list[Path] = []
     finder: Path | None = None  # a bundle or a run; None is the starter
-    backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"  # plain ReLU, with no gates: it quantises
+    backbone: str = "mobilenetv3_large_100.ra_in1k"
     side: int | None = Field(default=None, ge=16, le=1024, multiple_of=2)
     steps: int | None = Field(default=None, gt=0)
     batch_size: int | None = Field(default=None, gt=1)
     learning_rate: float | None = Field(default=None, gt=0)
+    freeze_norms: bool | None = None  # keep the pretrained statistics; default: for few, small crops
 
     teachers: list[Path] = []  # runs
     lessons: int | None = Field(default=None, gt=0)  # views that the teachers are shown

@@ -14,7 +14,7 @@ from trapwatch_core.arrays import Pixels
 from trapwatch_core.crops import to_squares
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_train import runs
-from trapwatch_train.augment import Random
+from trapwatch_train.augment import Random, is_on_card
 from trapwatch_train.classifier.calibration import (
     FEWEST_TO_CALIBRATE,
     calibrate,
@@ -24,7 +24,7 @@ from trapwatch_train.classifier.calibration import (
 from trapwatch_train.classifier.lessons import check_teacher, take_lessons
 from trapwatch_train.classifier.loss import StudentLoss
 from trapwatch_train.classifier.mining import Mined, as_found, mine
-from trapwatch_train.classifier.network import Student, rounded_kernels
+from trapwatch_train.classifier.network import Student
 from trapwatch_train.classifier.pools import class_pools, mined_pools, unlabelled_pool
 from trapwatch_train.classifier.settings import PLAIN, ClassifierSettings
 from trapwatch_train.classifier.views import Views
@@ -90,23 +90,29 @@ def train_classifier(settings: ClassifierSettings, run: Path) -> NamingModel:
         return batch | {key: torch.cat([batch[key], new]) if lessons else new for key, new in fresh.items()}
 
     model = NamingModel(student, classes, side, full_detail=settings.full_detail)
-    objective = StudentLoss(student, lessons["features"].shape[1] if lessons else 0)
+    objective = StudentLoss(
+        student, lessons["features"].shape[1] if lessons else 0, bool(settings.freeze_norms)
+    )
     optimisers, steps = _optimisers(objective, settings), cast(int, settings.steps)
     job = Training(
         objective, optimisers, make_batch, steps, settings.seed, "classifier", lambda: model.score(held_back)
     )
-    with rounded_kernels(student):
-        curves = {"classifier": fit(job, run)}
+    curves = {"classifier": fit(job, run)}
 
     random, head = np.random.default_rng(settings.seed), student.head.cpu()
     for memory, pool in zip(head.memory, pools, strict=True):
         memory.copy_(_embed(student, memories(pool, views, len(memory), random), side))
-    if len(held_back) >= FEWEST_TO_CALIBRATE:
-        judged = _embed(student, held_back.pictures, side)
-        model.min_familiarity = calibrate(head, judged, model.truth(held_back), classes)
-    else:
-        unseen = [view.pixels for view in Views(pools, mined.cards, side).draw(random, 256)]
-        model.min_familiarity = guess_min_familiarity(head, _embed(student, unseen, side))
+    model.min_familiarity = 1.0
+    if is_judged := len(held_back) >= FEWEST_TO_CALIBRATE:
+        model.min_familiarity = calibrate(
+            head, _embed(student, held_back.pictures, side), model.truth(held_back), classes
+        )
+    # The next card never looks like the last, and a pest named `unknown` for that reason raises no alert.
+    if not is_judged or np.mean([is_on_card(picture) for picture in held_back.pictures]) > 0.5:
+        species = class_pools(held_back if is_judged else training, classes)
+        elsewhere = Views(species, mined.cards, side).draw(random, 512)
+        embeddings = _embed(student, [view.pixels for view in elsewhere], side)
+        model.min_familiarity = min(model.min_familiarity, guess_min_familiarity(head, embeddings))
     finish_run(run, model, curves, training, held_back)
     return model
 
@@ -120,13 +126,17 @@ def _resolve(settings: ClassifierSettings, training: Labelled) -> ClassifierSett
     """Fill in what depends on the data and the hardware."""
     is_plain, on_gpu = settings.backbone == PLAIN, device().type == "cuda"
     side = settings.side or (48 if is_plain else side_for(training.pictures))
-    affordable = 4000 if on_gpu else 800 * (LARGEST_SIDE / side) ** 2
+    # Changed more gently, the network keeps the features by which it knows an insect to be unfamiliar.
+    is_few = not is_plain and side < LARGEST_SIDE and len(training) < 1000
+    freeze_norms = is_few if settings.freeze_norms is None else settings.freeze_norms
+    affordable = 1500 if on_gpu else 800 * (LARGEST_SIDE / side) ** 2
     defaults = {
         "side": side,
+        "freeze_norms": freeze_norms,
         "batch_size": 64 if is_plain else 32,
         "steps": 6000 if is_plain else int(np.clip(3 * len(training), 200, min(affordable, 4000))),
-        "learning_rate": 0.01 if is_plain else 5e-4,
-        "lessons": int(np.clip(4 * len(training), 256, 1024)) * (16 if on_gpu else 1),
+        "learning_rate": 0.01 if is_plain else 1e-4 if freeze_norms else 5e-4,
+        "lessons": int(np.clip(4 * len(training), 256, 1024)) * (8 if on_gpu else 1),
     }
     return settings.model_copy(update={key: getattr(settings, key) or defaults[key] for key in defaults})
 
@@ -141,7 +151,7 @@ def _optimisers(objective: StudentLoss, settings: ClassifierSettings) -> list[to
             "params": [weight for weight in objective.parameters() if (weight in pretrained) == is_old],
             "lr": lr,
         }
-        for is_old, lr in ((True, rate), (False, 6 * rate))
+        for is_old, lr in ((True, rate), (False, 3e-3))
     ]
     return [torch.optim.AdamW(groups, weight_decay=0.05, fused=True)]
 

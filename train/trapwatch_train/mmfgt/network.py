@@ -27,7 +27,7 @@ class Standardise(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         centred = features.float() - self.mean
-        pieces = functional.layer_norm(centred.unflatten(-1, (-1, self.piece)), (self.piece,))
+        pieces = functional.layer_norm(torch.unflatten(centred, -1, (-1, self.piece)), (self.piece,))
         return pieces.flatten(-2) * (_LENGTH / math.sqrt(len(self.mean)))
 
 

@@ -33,8 +33,8 @@ def read_cvat(file: Path, root: Path) -> Iterator[Frame]:
 def _box(shape: ElementTree.Element) -> Boxes:
     if shape.tag == "polygon":
         points = np.array([point.split(",") for point in shape.attrib["points"].split(";")], float)
-        return np.r_[points.min(axis=0), points.max(axis=0)]
+        return np.hstack([points.min(axis=0), points.max(axis=0)])
     first, last = np.array([shape.attrib[key] for key in ("xtl", "ytl", "xbr", "ybr")], float).reshape(2, 2)
     angle = np.radians(float(shape.get("rotation", 0)))  # around its middle
     half = np.abs([[np.cos(angle), np.sin(angle)], [np.sin(angle), np.cos(angle)]]) @ (last - first) / 2
-    return np.r_[(first + last) / 2 - half, (first + last) / 2 + half]
+    return np.hstack([(first + last) / 2 - half, (first + last) / 2 + half])
