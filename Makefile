@@ -8,7 +8,7 @@ demo: .venv/demo.installed
 	$(BIN)/trapwatch demo --serve $(if $(PHOTOS),"$(PHOTOS)")
 
 test: .venv/workstation.installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/workstation.installed
 	$(BIN)/ruff check .
@@ -54,5 +54,5 @@ starter: .venv/workstation.installed
 	.venv-peer/bin/pip install --quiet ultralytics openvino nncf onnx onnxruntime onnxslim
 	touch $@
 
-benchmark: .venv/demo.installed .venv-peer/installed
+benchmark: .venv/workstation.installed .venv-peer/installed
 	$(BIN)/python benchmarks/speed.py

@@ -6,7 +6,7 @@ Runs are kept under runs/papers, so an experiment resumes after a kill.
 from agri12 import best, fusion, fusion_recipe
 from comparison import comparison
 from shared import run_experiments
-from tomato8 import choices, targets
+from tomato8 import choices, exported, targets
 
 if __name__ == "__main__":
-    run_experiments(choices, targets, comparison, fusion, fusion_recipe, best)
+    run_experiments(choices, targets, exported, comparison, fusion, fusion_recipe, best)

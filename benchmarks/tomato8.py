@@ -4,15 +4,19 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import torch
 from sklearn.model_selection import StratifiedGroupKFold, train_test_split
 
-from shared import REPOSITORY, RUNS, data_folder, print_table
+from shared import REPOSITORY, RUNS, data_folder, median_ms, print_table
+from trapwatch import Recogniser
+from trapwatch_export.bundling import export_bundle
 from trapwatch_train.data.classes import read_classes
 from trapwatch_train.data.examples import Labelled, read_examples, read_pictures
 from trapwatch_train.data.holding_back import families
 from trapwatch_train.mmfgt.settings import DINOV2_LARGE, MmfgtSettings
 from trapwatch_train.mmfgt.supervised import prepare, train_supervised
-from trapwatch_train.mmfgt.training import build_model
+from trapwatch_train.mmfgt.training import build_model, train_mmfgt
+from trapwatch_train.naming.loading import load_run
 
 CLASSES = REPOSITORY / "benchmarks" / "tomato8-classes.csv"
 CACHE = RUNS / "papers" / "features"
@@ -102,3 +106,16 @@ def targets() -> None:
     few = [study.accuracies(draw, test)[-1] for draw in draws]
     rows.append(["5 photos a class, 20 draws", f"{np.mean(few):.1%} (sd {100 * np.std(few):.1f})"])
     print_table(["Protocol", "Accuracy"], rows)
+
+
+def exported() -> None:
+    """The default model from the command's own code, and its time for one photo before and after export."""
+    run, bundle = RUNS / "papers" / "tomato8-mmfgt", RUNS / "papers" / "tomato8-mmfgt.trapmodel"
+    if not bundle.exists():
+        train_mmfgt(MmfgtSettings(data=[data_folder() / "tomato8"], classes=CLASSES, cache=CACHE), run)
+        export_bundle([run], bundle)
+    model, pictures = load_run(run)[0], photos("test").pictures[:3]
+    with Recogniser(bundle, threads=torch.get_num_threads()) as recogniser:
+        ways = {"Eager PyTorch": model.predict, "Exported": recogniser.name_crops}
+        rows = [[name, f"{median_ms(way, [[one] for one in pictures], 1):.0f}"] for name, way in ways.items()]
+    print_table(["One photo", "ms"], rows)

@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -7,6 +8,9 @@ from pathlib import Path
 import pytest
 
 from support import REPOSITORY, need
+
+# A shell's background job ignores Ctrl-C, and the commands that these tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

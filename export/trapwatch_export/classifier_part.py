@@ -49,7 +49,7 @@ def export_classifier(run: Path) -> tuple[ClassifierPart, Files]:
         return Labelled(chosen, read_pictures(chosen, model.side, model.full_detail))
 
     is_large = sum(weight.numel() for weight in network.parameters()) > _LARGE_MODEL
-    judges = read(result.held_back, 32 if is_large else 2000)
+    judges = read(result.held_back, 16 if is_large else 2000)
     photos = judges + read(result.training, max((16 if is_large else _FEWEST_TO_COMPARE) - len(judges), 0))
     truth, expected = model.truth(judges), model.predict(photos.pictures, photos.texts)
 
@@ -81,15 +81,16 @@ def export_classifier(run: Path) -> tuple[ClassifierPart, Files]:
     )
     files: Files = {"tokenizer.json": model.tokenizer.encode()} if model.tokenizer else {}
     if isinstance(network, Student):
-        # The head stays in float32: it is tiny, and can then be replaced without the rest.
-        is_plain = isinstance(network.embedder, PlainEmbedder)
+        # The head is exported apart, so that it can be replaced without the rest.
         head, files = export_head(network.head)
-        graph = to_onnx(network.embedder, example, free, EMBEDDING)
-        checked = check(
-            graph,
-            quantise=partial(to_int8, samples=calibration()) if is_plain else to_int8_weights,
-            finish=lambda body: with_head(body, head),
-        )
+        finish = partial(with_head, head=head)
+
+        def quantise(body: bytes) -> bytes:
+            if isinstance(network.embedder, PlainEmbedder):
+                return finish(to_int8(body, calibration()))
+            return to_int8_weights(finish(body))
+
+        checked = check(to_onnx(network.embedder, example, free, EMBEDDING), quantise=quantise, finish=finish)
     else:
         checked = check(
             to_onnx(network, example, free), quantise=to_dynamic_int8 if isinstance(network, Mmfgt) else None

@@ -116,15 +116,18 @@ def to_int8_weights(graph: bytes) -> bytes:
     With INT8 activations too, a MobileNet's gates make it both wrong and slower.
     """
     model, widening = onnx.load_from_string(graph), []
-    for tensor in list(model.graph.initializer):
-        weight, name = numpy_helper.to_array(tensor), tensor.name
-        if weight.ndim in (2, 4) and weight.shape[1] >= 32 and weight.dtype == np.float32:  # not depthwise
+    for number, tensor in enumerate(list(model.graph.initializer)):
+        weight, own_name, name = numpy_helper.to_array(tensor), tensor.name, f"w{number}"
+        if weight.ndim in (2, 4) and weight.shape[1] >= 24 and weight.dtype == np.float32:  # not depthwise
             step = np.abs(weight).max(tuple(range(1, weight.ndim)), keepdims=True).clip(1e-12) / 127
-            tensor.CopyFrom(numpy_helper.from_array(np.rint(weight / step).astype(np.int8), f"{name}.int8"))
-            model.graph.initializer.append(numpy_helper.from_array(step, f"{name}.step"))
+            levels = (np.rint(weight / step) + 128).astype(np.uint8)  # TensorRT cannot cast a signed byte
+            tensor.CopyFrom(numpy_helper.from_array(levels, f"{name}.levels"))
+            for part, values in (("step", step), ("middle", np.array(128, np.float32))):
+                model.graph.initializer.append(numpy_helper.from_array(values, f"{name}.{part}"))
             widening += [
-                helper.make_node("Cast", [f"{name}.int8"], [f"{name}.wide"], to=onnx.TensorProto.FLOAT),
-                helper.make_node("Mul", [f"{name}.wide", f"{name}.step"], [name]),
+                helper.make_node("Cast", [f"{name}.levels"], [f"{name}.wide"], to=onnx.TensorProto.FLOAT),
+                helper.make_node("Sub", [f"{name}.wide", f"{name}.middle"], [f"{name}.signed"]),
+                helper.make_node("Mul", [f"{name}.signed", f"{name}.step"], [own_name]),
             ]
     for node in reversed(widening):
         model.graph.node.insert(0, node)

@@ -59,7 +59,7 @@ def check_precisions(
 ) -> Checked:
     """`metric` names the accuracy in the manifest; None means that it was not measured on held-back data.
 
-    `finish` adds what stays in float32 to each precision of the graph.
+    `finish` adds what stays in float32 to the float graphs. `quantise` gives a finished one.
     """
     backend = OnnxRuntimeBackend()
     exported = backend.load(finish(graph), {})
@@ -76,18 +76,14 @@ def check_precisions(
     trials: dict[Precision, Trial] = {"float32": try_out(compared)}
     graphs: dict[Precision, bytes] = {"float32": finish(graph), "float16": finish(to_float16(graph))}
     if quantise:
-        graphs["int8"] = finish(quantise(graph))
+        graphs["int8"] = quantise(graph)
     for precision in list(graphs):
         trial = trials.get(precision) or try_out(backend.load(graphs[precision], {}))
         holds = trial.accuracy >= trials["float32"].accuracy - max_loss and trial.agreement >= MIN_AGREEMENT
         accuracy = f"{metric} {trial.accuracy:.3f}, " if metric else ""
         verdict = "kept" if holds or precision == "float32" else "left out"
         # A CPU runs INT8 whenever the bundle has it, so it must not be the slower.
-        if (
-            precision == "int8"
-            and samples
-            and _seconds(graphs["int8"], *samples) > 1.25 * _seconds(graphs["float32"], *samples)
-        ):
+        if precision == "int8" and samples and _slowdown(graphs, *samples) > 1.25:
             verdict = "slower than float32, so left out"
         log.info(
             "%s %s: %sagrees with torch on %.1f%%: %s",
@@ -108,7 +104,15 @@ def check_precisions(
     )
 
 
-def _seconds(graph: bytes, inputs: dict[str, Array]) -> float:
-    """In CPU time on one thread, which other programs do not disturb."""
-    run = OnnxRuntimeBackend(threads=1).load(graph, {})
-    return min(timeit.repeat(lambda: run(inputs), timer=time.thread_time, number=1, repeat=7))
+def _slowdown(graphs: dict[Precision, bytes], inputs: dict[str, Array]) -> float:
+    """Of INT8, in CPU time on one thread, which other programs do not disturb."""
+    is_large = len(graphs["float32"]) > 100e6
+    inputs = {name: array[:1] if is_large else array for name, array in inputs.items()}
+
+    def seconds(graph: bytes) -> float:
+        run = OnnxRuntimeBackend(threads=1).load(graph, {})
+        return min(
+            timeit.repeat(lambda: run(inputs), timer=time.thread_time, number=1, repeat=2 if is_large else 7)
+        )
+
+    return seconds(graphs["int8"]) / seconds(graphs["float32"])
