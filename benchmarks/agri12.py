@@ -63,6 +63,7 @@ def best() -> None:
     )
     write_examples([one for own in by_class for one in own[:PER_CLASS]], table)
     fields = {"backbones": [DINOV2], "views": 1, "text_model": TEXT_MODEL, "hold_back": 0, "cache": CACHE}
+    fields |= {"parts": "only", "optimiser": "adamw", "steps": 1000}
     settings = MmfgtSettings(data=[table], classes=source / "classes.csv", **fields)
     model, test = train_mmfgt(settings, RUNS / "papers" / "agri12-mmfgt"), test_photos()
     prepared = prepare(model, test, 1, settings, CACHE)

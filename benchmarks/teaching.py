@@ -84,14 +84,16 @@ def agri12() -> None:
 
 
 def unknown(draw: int = 2) -> None:
-    """Four of the twelve groups are left out of training."""
+    """Four of the twelve groups are left out of training, and the rest give a fifth of their photos."""
     examples = read_examples([data_folder() / "agri12"])
     left_out = set(np.random.default_rng(draw).permutation(sorted({one.label for one in examples}))[8:])
     known = [replace(one, text="") for one in examples if one.split == "train" and one.label not in left_out]
-    bundle = FOLDER / f"unknown-{draw}.trapmodel"
+    known, bundle = known[::5], FOLDER / f"unknown-{draw}.trapmodel"
     if not bundle.exists():
         teach(
-            TeachSettings(data=[write_examples(known, bundle.with_suffix(".csv"))], teacher=DINOV2_SMALL),
+            TeachSettings(
+                data=[write_examples(known, bundle.with_suffix(".csv"))], teacher=DINOV2_SMALL, steps=300
+            ),
             bundle,
         )
     opened = Bundle.open(bundle)

@@ -21,6 +21,7 @@ from trapwatch_export.graphs import (
 )
 from trapwatch_export.precisions import MAX_LOSS, Files, Trial, check_precisions
 from trapwatch_train import runs
+from trapwatch_train.augment import are_on_cards
 from trapwatch_train.classifier.network import Head, PlainEmbedder, Student
 from trapwatch_train.data.examples import Example, Labelled, read_pictures
 from trapwatch_train.mmfgt.network import Mmfgt
@@ -95,6 +96,7 @@ def export_classifier(run: Path) -> tuple[ClassifierPart, Files]:
         checked = check(
             to_onnx(network, example, free), quantise=to_dynamic_int8 if isinstance(network, Mmfgt) else None
         )
+    is_for_cards = any(one.role == "debris" for one in model.classes) or are_on_cards(photos.pictures)
     part = ClassifierPart(
         graphs=checked.names,
         weights=HEAD_WEIGHTS if HEAD_WEIGHTS in files else None,
@@ -102,7 +104,7 @@ def export_classifier(run: Path) -> tuple[ClassifierPart, Files]:
         side=model.side,
         full_detail=model.full_detail,
         # On a trap's cards most things are none of the species. Close-ups are of one of them.
-        min_confidence=0.5 if any(one.role == "debris" for one in model.classes) else 0,
+        min_confidence=0.5 if is_for_cards else 0,
         min_familiarity=model.min_familiarity,
         tokenizer="tokenizer.json" if model.tokenizer else None,
         measured=checked.measured,

@@ -1,5 +1,7 @@
 """Changes to a picture that leave its insects what they are."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
@@ -64,6 +66,10 @@ def _rim(crop: Array) -> Array:
 def is_on_card(crop: Array) -> bool:
     """Whether most of its edge has one colour."""
     return bool((np.abs(_rim(crop) - card_colour(crop)).max(axis=1) < 35).mean() > 0.55)
+
+
+def are_on_cards(crops: Sequence[Array]) -> bool:
+    return sum(map(is_on_card, crops)) > len(crops) / 2
 
 
 def card_colour(crop: Array) -> Floats:

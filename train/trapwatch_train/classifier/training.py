@@ -14,7 +14,7 @@ from trapwatch_core.arrays import Pixels
 from trapwatch_core.crops import to_squares
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_train import runs
-from trapwatch_train.augment import Random, is_on_card
+from trapwatch_train.augment import Random, are_on_cards
 from trapwatch_train.classifier.calibration import (
     FEWEST_TO_CALIBRATE,
     calibrate,
@@ -108,7 +108,7 @@ def train_classifier(settings: ClassifierSettings, run: Path) -> NamingModel:
             head, _embed(student, held_back.pictures, side), model.truth(held_back), classes
         )
     # The next card never looks like the last, and a pest named `unknown` for that reason raises no alert.
-    if not is_judged or np.mean([is_on_card(picture) for picture in held_back.pictures]) > 0.5:
+    if not is_judged or are_on_cards(held_back.pictures):
         species = class_pools(held_back if is_judged else training, classes)
         elsewhere = Views(species, mined.cards, side).draw(random, 512)
         embeddings = _embed(student, [view.pixels for view in elsewhere], side)
