@@ -52,7 +52,9 @@ def find_insects(
     min_score = sure_score if min_score is None else min_score
     floor = min(min_score, sure_score / 2, WORTH_A_LOOK)
     shrink = first_shrink(photo.width, photo.height)
-    if verifier and photo.width * photo.height <= 4 * _SMALL_PICTURE:
+    if photo.width * photo.height > 4 * _SMALL_PICTURE:
+        photo.decode_ahead(2 * shrink)  # the insects in so large a photo are mostly large too
+    elif verifier:
         photo.decode_ahead(1)
     found = _find_at(network, photo, shrink, floor)
     while should_halve(photo.width, photo.height, shrink, found.boxes[found.scores >= sure_score]):

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -12,6 +13,12 @@ from support import assert_builds_in_tensorrt, json_lines, trapwatch
 from trapwatch import Recogniser
 from trapwatch.main import main
 from trapwatch_core.bundle import Bundle
+from trapwatch_edge.backends.contract import ShapeRange
+from trapwatch_edge.backends.engines import build_engine
+from trapwatch_export.graphs import FREE, to_onnx
+from trapwatch_train.mmfgt.network import Mmfgt
+from trapwatch_train.mmfgt.settings import DINOV2_SMALL, MmfgtSettings
+from trapwatch_train.mmfgt.towers import build_tower
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from trapwatch.main import main; sys.exit(main())"
 MODELS = {
@@ -63,3 +70,14 @@ def test_the_whole_model_exports_and_works_with_either_modality(
 def test_text_for_a_model_that_reads_none_is_refused():
     result = trapwatch("classify", "photo.jpg", "--text", "white wings")
     assert (result.returncode, "reads no text" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("side", [224, 200])
+def test_a_tower_of_dinov2s_real_width_builds_in_tensorrt(side, rtx):
+    settings = MmfgtSettings(data=[], side=side)
+    tower, shape = build_tower(DINOV2_SMALL, settings, pretrained=False), (2, side, side, 3)
+    tower.vit.blocks = tower.vit.blocks[:2]
+    graph = to_onnx(
+        Mmfgt([tower], None, 3, settings), {"pixels": np.zeros(shape, np.uint8)}, {"pixels": {0: FREE}}
+    )
+    assert build_engine(rtx, rtx.Logger(rtx.Logger.ERROR), graph, {"pixels": ShapeRange(shape, shape, shape)})

@@ -45,7 +45,12 @@ class PartTransformer(nn.Module):
         self.summary_width = self.width * (self.earlier + (2 if parts == "beside" else 1))
 
     def trunk(self, pixels: Tensor, with_attention: bool) -> Trunk:
-        tokens = self.vit.norm_pre(self.vit._pos_embed(self.vit.patch_embed(self.normalise(pixels))))
+        patches = self.vit.patch_embed(self.normalise(pixels))
+        # Left on, timm resizes the positions in every export, in a way that TensorRT refuses.
+        self.vit.dynamic_img_size = tuple(patches.shape[1:3]) != tuple(self.vit.patch_embed.grid_size)
+        tokens = self.vit.norm_pre(
+            self.vit._pos_embed(patches if self.vit.dynamic_img_size else patches.flatten(1, 2))
+        )
         maps, class_tokens = [], []
         for block in self.vit.blocks[:-1]:
             if with_attention:

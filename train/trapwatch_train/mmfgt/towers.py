@@ -45,5 +45,7 @@ def build_tower(name: str, settings: MmfgtSettings, pretrained: bool) -> Tower:
     train_only_last_blocks(backbone, settings.trainable_blocks)
     if not is_vit:
         return PooledTower(backbone)
+    if settings.side % (patch := backbone.patch_embed.patch_size[0]):  # pictures are padded to whole patches
+        backbone.set_input_size(img_size=(settings.side + -settings.side % patch,) * 2)
     class_tokens = settings.class_tokens or (4 if len(backbone.blocks) >= 24 else 1)
     return PartTransformer(backbone, settings.parts, class_tokens)
