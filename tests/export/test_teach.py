@@ -1,6 +1,7 @@
 """`trapwatch teach`, from a user's photos to an alert at a subscriber."""
 
 import shutil
+from random import Random
 
 import numpy as np
 import pytest
@@ -9,13 +10,16 @@ from PIL import Image, ImageDraw
 
 from daemon.brokers import payloads
 from daemon.conftest import mosquitto  # noqa: F401
-from drawn import COLOURS, draw_card, write_class_folders, write_coco
+from drawn import draw_card, write_class_folders, write_coco
 from support import assert_builds_in_tensorrt, trapwatch
 from trapwatch import Photo, Recogniser
 from trapwatch.main import main
 from trapwatch_core.bundle import Bundle
+from trapwatch_edge.demo import drawing
 from trapwatch_export import teaching
 from trapwatch_train.classifier import lessons
+
+INSECTS = {"bug": drawing.draw_bug, "gnat": drawing.draw_fly, "other": drawing.draw_whitefly}
 
 
 def teach(*arguments):
@@ -34,9 +38,13 @@ def name(model, image):
     return model.classify(Photo.from_array(np.asarray(image))).label
 
 
-def oval(label, seed):
-    card, boxes = draw_card(seed, colour=COLOURS[label])
-    return card.crop(np.add(boxes[0], (-1, -1, 1, 1)).tolist())
+def crop(label, seed):
+    random = Random(seed)
+    sprite = INSECTS[label](random)
+    sprite = sprite.crop(sprite.getchannel("A").point(lambda level: level > 60).getbbox())
+    card = drawing.draw_card(*sprite.size, random)
+    card.paste(sprite, (0, 0), sprite)
+    return card
 
 
 def striped(seed):
@@ -61,12 +69,12 @@ def taught(tmp_path_factory):
     """Killed once among its lessons, and given the same command again."""
     folder = tmp_path_factory.mktemp("taught")
     photos = folder / "photos"
-    for label in COLOURS:
+    for label in INSECTS:
         for number in range(26):
             path = photos / ("val" if number < 10 else "train") / label / f"photo {number}.png"
             path.parent.mkdir(parents=True, exist_ok=True)
-            oval(label, number).save(path)
-    (photos / "classes.csv").write_text("Label;Role\naphid;beneficial\n")
+            crop(label, number).save(path)
+    (photos / "classes.csv").write_text("Label;Role\nbug;beneficial\n")
     command, asked, ask = [photos, "--out", folder / "my.trapmodel", "--steps", 60], [], lessons._ask
 
     def ask_until_killed(*arguments):
@@ -94,16 +102,21 @@ def test_it_resumes_where_it_was_killed_and_leaves_only_the_bundle_and_its_repor
 def test_the_taught_pest_raises_an_alert_at_a_subscriber(taught, rtx, mosquitto, tmp_path):  # noqa: F811
     assert_builds_in_tensorrt(rtx, Bundle.open(taught[0]))
     (tmp_path / "frames").mkdir()
+    random = Random(500)
+    image = drawing.draw_card(800, 600, random)
+    for number in range(6):
+        gnat = drawing.draw_fly(random)
+        image.paste(gnat, (60 + 110 * number, random.randint(60, 480)), gnat)
+    card = np.asarray(image).clip(0, 250)
     for hour in (10, 11):
-        card = np.asarray(draw_card(500, colour=COLOURS["mite"])[0])
         noise = np.random.default_rng(hour).integers(0, 4, card.shape, np.uint8)
         Image.fromarray(card + noise).save(tmp_path / "frames" / f"2026-07-01_{hour}00.png")
     listener = mosquitto.listen()
     flags = ["--source", tmp_path / "frames", "--state-dir", tmp_path / "state", "--broker", mosquitto.url]
     assert trapwatch("run", "--model", taught[0], *flags).returncode == 0
     messages = listener.until()
-    assert [catch["label"] for catch in payloads(messages, "catch")].count("mite") >= 4
-    assert [(one["label"], one["state"]) for one in payloads(messages, "alert")] == [("mite", "raised")]
+    assert [catch["label"] for catch in payloads(messages, "catch")].count("gnat") >= 4
+    assert [(one["label"], one["state"]) for one in payloads(messages, "alert")] == [("gnat", "raised")]
 
 
 def test_an_unfamiliar_insect_is_unknown_until_five_crops_add_it(taught, tmp_path):
@@ -112,9 +125,9 @@ def test_an_unfamiliar_insect_is_unknown_until_five_crops_add_it(taught, tmp_pat
     assert teach(write_striped(tmp_path / "new"), "--base", taught[0], "--out", tmp_path / "b.trapmodel") == 0
     after = Recogniser(tmp_path / "b.trapmodel")
     assert name(after, striped(7)) == "leafhopper"
-    old = [oval(label, seed) for label in COLOURS for seed in range(2000, 2010)]
+    old = [crop(label, seed) for label in INSECTS for seed in range(2000, 2010)]
     assert [name(after, crop) for crop in old] == [name(before, crop) for crop in old]
-    assert after.roles == {**before.roles, "leafhopper": "pest"} and after.roles["aphid"] == "beneficial"
+    assert after.roles == {**before.roles, "leafhopper": "pest"} and after.roles["bug"] == "beneficial"
 
 
 def test_a_single_class_joins_the_starter_and_too_little_data_gets_no_score(tmp_path, rtx, capsys):

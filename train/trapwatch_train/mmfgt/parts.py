@@ -47,9 +47,9 @@ class PartTransformer(nn.Module):
     def trunk(self, pixels: Tensor, with_attention: bool) -> Trunk:
         patches = self.vit.patch_embed(self.normalise(pixels))
         # Left on, timm resizes the positions in every export, in a way that TensorRT refuses.
-        self.vit.dynamic_img_size = tuple(patches.shape[1:3]) != tuple(self.vit.patch_embed.grid_size)
+        self.vit.dynamic_img_size = patches.ndim == 4 and patches.shape[1:3] != self.vit.patch_embed.grid_size
         tokens = self.vit.norm_pre(
-            self.vit._pos_embed(patches if self.vit.dynamic_img_size else patches.flatten(1, 2))
+            self.vit._pos_embed(patches if self.vit.dynamic_img_size else patches.flatten(1, -2))
         )
         maps, class_tokens = [], []
         for block in self.vit.blocks[:-1]:
