@@ -63,7 +63,7 @@ def one_draw(per_class: int, seed: int) -> list[float]:
     ]
 
 
-def crops(seeds: Iterable[int] = range(3)) -> None:
+def crops(seeds: Iterable[int] = range(2)) -> None:
     rows = ([size, *np.mean([one_draw(size, seed) for seed in seeds], axis=0).round(1)] for size in (5, 20))
     header = ["Crops a class", "Probe's errors", "Our errors", "Unknown", "False pests per 1,000", "Minutes"]
     print_table(header, rows)
