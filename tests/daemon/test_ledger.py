@@ -15,8 +15,15 @@ def test_a_full_disk_keeps_nothing_of_a_frame_and_the_same_frame_counts_later(tr
     with trap.switched_on() as live:
         for _ in range(2):
             live.look_at(trap.capture(card[:4]))
+        database = live._ledger._database
+        # Catches may fit in the pages that their suspects leave, so the last one is made to need more.
+        database.executescript(
+            "CREATE TABLE ballast (bytes);"
+            "CREATE TRIGGER heavy AFTER INSERT ON catches WHEN (SELECT count(*) FROM catches) = 60 "
+            "BEGIN INSERT INTO ballast VALUES (zeroblob(1000000)); END"
+        )
         for frame in (trap.capture(card), trap.capture(card)):
-            database, before = live._ledger._database, query(trap.folder, "SELECT * FROM outbox")
+            before = query(trap.folder, "SELECT * FROM outbox")
             database.execute("PRAGMA max_page_count = 1")  # no more than it has now
             with pytest.raises(sqlite3.OperationalError, match="full"):
                 live.look_at(frame)
