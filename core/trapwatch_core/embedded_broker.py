@@ -16,9 +16,9 @@ from amqtt.broker import Broker
 from amqtt.plugins.base import BaseAuthPlugin
 from amqtt.session import Session
 
+from trapwatch_core.broker import PASSWORD_VARIABLE, BrokerAddress
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.listening import LOOPBACK, listen
-from trapwatch_core.mqtt import PASSWORD_VARIABLE, BrokerAddress
 
 _REACHED_AT = {"0.0.0.0": LOOPBACK, "::": "::1"}
 _LARGEST_PACKET = 16 * 2**20

@@ -11,6 +11,7 @@ from functools import partial
 from paho.mqtt.client import MQTTMessage
 from pydantic import ValidationError
 
+from trapwatch_core.broker import BrokerAddress, BrokerError
 from trapwatch_core.errors import explain
 from trapwatch_core.messages import (
     AVAILABILITY,
@@ -25,15 +26,7 @@ from trapwatch_core.messages import (
     State,
     topic_for,
 )
-from trapwatch_core.mqtt import (
-    MOST_IN_FLIGHT,
-    BrokerAddress,
-    BrokerError,
-    Connection,
-    HungUpError,
-    Publication,
-    connect,
-)
+from trapwatch_core.mqtt import MOST_IN_FLIGHT, Connection, HungUpError, Publication, connect
 from trapwatch_edge.home_assistant import discovery
 from trapwatch_edge.link import Link
 from trapwatch_edge.outbox import Outbox, Row

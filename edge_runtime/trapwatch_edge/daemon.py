@@ -10,9 +10,9 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trapwatch_core.broker import BrokerAddress, BrokerError
 from trapwatch_core.errors import PhotoError, TrapwatchError
 from trapwatch_core.messages import Resend, State, TakeSnapshot, list_counts
-from trapwatch_core.mqtt import BrokerAddress, BrokerError
 from trapwatch_edge.cameras.address import CameraAddress
 from trapwatch_edge.cameras.capture import Camera
 from trapwatch_edge.cameras.settings import seconds_in

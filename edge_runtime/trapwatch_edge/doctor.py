@@ -15,10 +15,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from trapwatch_core.broker import BrokerAddress, BrokerError
 from trapwatch_core.bundle import Bundle
 from trapwatch_core.errors import PhotoError, TrapwatchError
 from trapwatch_core.messages import LabelledBox, topic_for
-from trapwatch_core.mqtt import BrokerAddress, BrokerError, Publication, connect
+from trapwatch_core.mqtt import Publication, connect
 from trapwatch_core.photos import Photo, photos_in
 from trapwatch_edge.annotate import annotate
 from trapwatch_edge.cameras.capture import Camera

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 
-from trapwatch_core.mqtt import BrokerError, Connection
+from trapwatch_core.broker import BrokerError
+from trapwatch_core.mqtt import Connection
 
 log = logging.getLogger(__name__)
 

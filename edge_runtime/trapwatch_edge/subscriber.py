@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from paho.mqtt.client import MQTTMessage
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
+from trapwatch_core.broker import NO_LOGIN, BrokerAddress, BrokerError, Login
 from trapwatch_core.errors import explain
 from trapwatch_core.messages import (
     AVAILABILITY,
@@ -22,7 +23,7 @@ from trapwatch_core.messages import (
     list_counts,
     topic_for,
 )
-from trapwatch_core.mqtt import NO_LOGIN, BrokerAddress, BrokerError, Connection, Login, connect
+from trapwatch_core.mqtt import Connection, connect
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,9 @@ from daemon.brokers import wait_until
 from hub.feeding import lived
 from hub.servers import Started
 from support import trapwatch
+from trapwatch_core.broker import BrokerAddress, BrokerError, Login
 from trapwatch_core.embedded_broker import embedded_broker
-from trapwatch_core.mqtt import BrokerAddress, BrokerError, Login, Publication, connect
+from trapwatch_core.mqtt import Publication, connect
 from trapwatch_edge.demo.simulated_trap import publication_of
 
 NO_SECRETS = {name: value for name, value in os.environ.items() if not name.startswith("TRAPWATCH_")}

@@ -13,7 +13,7 @@ from trapwatch.main import report
 from trapwatch.trap_flags import unwind_on_stop
 
 if TYPE_CHECKING:
-    from trapwatch_core.mqtt import BrokerAddress
+    from trapwatch_core.broker import BrokerAddress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

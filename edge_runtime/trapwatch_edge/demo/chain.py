@@ -4,8 +4,9 @@ import threading
 from collections import Counter
 from contextlib import closing
 
+from trapwatch_core.broker import BrokerAddress
 from trapwatch_core.messages import AVAILABILITY, OFFLINE, Alert, Catch, list_counts
-from trapwatch_core.mqtt import BrokerAddress, Connection
+from trapwatch_core.mqtt import Connection
 from trapwatch_edge.daemon import Outcome, Report, run_daemon
 from trapwatch_edge.recogniser import Recogniser
 from trapwatch_edge.settings import Settings

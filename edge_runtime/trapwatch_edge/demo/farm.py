@@ -14,7 +14,8 @@ import numpy as np
 from PIL import Image
 
 from trapwatch_core import messages as m
-from trapwatch_core.mqtt import BrokerAddress, Connection, Publication, connect
+from trapwatch_core.broker import BrokerAddress
+from trapwatch_core.mqtt import Connection, Publication, connect
 from trapwatch_edge.demo.drawing import draw_bug, draw_card, draw_flake, draw_fly, draw_whitefly
 from trapwatch_edge.demo.simulated_trap import SimulatedTrap, publication_of
 
