@@ -12,6 +12,7 @@ from PIL import Image
 from daemon.brokers import free_port, idle_until, payloads
 from daemon.stand_ins import Shot, query, scatter
 from trapwatch_core import mqtt
+from trapwatch_core.broker import BrokerAddress
 from trapwatch_core.embedded_broker import embedded_broker
 from trapwatch_edge import courier, refusals
 
@@ -211,7 +212,7 @@ def test_a_broker_that_hangs_up_once_is_not_taken_for_an_old_one(mosquitto, monk
         welcome(connection)
 
     monkeypatch.setattr(mqtt.Connection, "_await_welcome", hang_up_once)
-    with closing(mqtt.connect(mqtt.BrokerAddress.parse(mosquitto.url), "t")) as connection:
+    with closing(mqtt.connect(BrokerAddress.parse(mosquitto.url), "t")) as connection:
         assert connection.is_mqtt5 and not hang_ups
 
 
