@@ -15,6 +15,7 @@ from trapwatch_core.errors import TrapwatchError, explain
 FORMAT = 1
 STARTER = Path(__file__).with_name("starter.trapmodel")
 MAX_BYTES = 4 * 2**30  # unpacked
+_MAX_GROWTH = 10  # weights hardly compress, so a zip that grows more holds something else
 UNKNOWN = "unknown"
 _MANIFEST = "manifest.json"
 _MAX_MANIFEST_BYTES = 2**20
@@ -84,14 +85,19 @@ class Bundle:
         path = Path(path or STARTER)
         try:
             with zipfile.ZipFile(path) as archive:
-                if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
+                size = sum(entry.file_size for entry in archive.infolist())
+                if size > MAX_BYTES:
                     raise TrapwatchError(f"{path}: unpacks to more than {MAX_BYTES // 2**30} GiB")
+                if size > _MAX_GROWTH * path.stat().st_size:
+                    raise TrapwatchError(f"{path}: unpacks to more than {_MAX_GROWTH} times its size")
                 with archive.open(_MANIFEST) as entry:
                     manifest = _read_manifest(entry.read(_MAX_MANIFEST_BYTES), path)
                 names = manifest.finder.file_names() + manifest.classifier.file_names()
                 files = {name: archive.read(name) for name in names}
         except ValidationError as error:
             raise TrapwatchError(f"{path}: damaged bundle: in its manifest, {explain(error)}") from error
+        except MemoryError as error:
+            raise TrapwatchError(f"{path}: too large for the memory of this machine") from error
         except OSError as error:
             raise TrapwatchError(f"{path}: cannot read this bundle: {error.strerror}") from error
         except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError) as error:

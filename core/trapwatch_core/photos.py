@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import simplejpeg
@@ -16,6 +17,7 @@ PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".h
 ANNOTATED_SUFFIX = ".annotated.jpg"  # our own pictures, which are not more cards to count
 MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 512 * 2**20
+_TOO_LARGE = "too large for the memory of this machine"
 _HEIC_MARKS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1")
 _JPEG_SHRINKS = (1, 2, 4, 8)  # what libjpeg can decode directly, for less than the full picture costs
 
@@ -37,15 +39,7 @@ class Photo:
 
     @classmethod
     def open(cls, path: Path | str) -> "Photo":
-        try:
-            if Path(path).stat().st_size > MAX_FILE_BYTES:
-                raise PhotoError(f"{path}: is over {MAX_FILE_BYTES // 2**20} MiB, too large for a photo")
-            data = Path(path).read_bytes()
-        except IsADirectoryError as error:
-            raise PhotoError(f"{path}: no photos in this folder") from error
-        except OSError as error:
-            raise PhotoError(f"{path}: {error.strerror}") from error
-        return cls.from_bytes(data, str(path))
+        return cls.from_bytes(read_photo_file(Path(path)), str(path))
 
     @classmethod
     def from_array(cls, rgb: Pixels, name: str = "frame") -> "Photo":
@@ -57,10 +51,8 @@ class Photo:
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> "Photo":
-        if data[4:12] in _HEIC_MARKS:
-            _enable_heic(name)
         try:
-            image = Image.open(io.BytesIO(data))
+            image = open_image(io.BytesIO(data), name)
             if image.width * image.height > MAX_PIXELS:
                 raise PhotoError(f"{name}: {image.width} x {image.height} is over {MAX_PIXELS:,} pixels")
             photo = cls(name, image.width, image.height)
@@ -73,11 +65,13 @@ class Photo:
             rgb = _to_rgb(image)
             # Read after decoding: Pillow turns a TIFF upright as it loads, and then drops the tag.
             photo.exif = image.getexif()
+            photo._sizes[1] = _upright(rgb, photo.orientation)
+        except MemoryError as error:
+            raise PhotoError(f"{name}: {_TOO_LARGE}") from error
         except UnidentifiedImageError as error:
             raise PhotoError(f"{name}: not a JPEG, PNG, TIFF, WebP, BMP or HEIC image") from error
         except (OSError, SyntaxError, ValueError, EOFError) as error:
             raise PhotoError(f"{name}: truncated or damaged image ({error})") from error
-        photo._sizes[1] = _upright(rgb, photo.orientation)
         photo.height, photo.width = photo._sizes[1].shape[:2]
         return photo
 
@@ -109,7 +103,10 @@ class Photo:
             decoder.shutdown(wait=False)
 
     def _decode_upright(self, data: bytes, shrink: int) -> Pixels:
-        return _upright(self._decode_jpeg(data, shrink), self.orientation)
+        try:
+            return _upright(self._decode_jpeg(data, shrink), self.orientation)
+        except MemoryError as error:
+            raise PhotoError(f"{self.name}: {_TOO_LARGE}") from error
 
     def _decode_jpeg(self, data: bytes, shrink: int) -> Pixels:
         try:
@@ -129,14 +126,30 @@ class Photo:
             raise PhotoError(f"{self.name}: truncated or damaged image ({error})") from error
 
 
-def _enable_heic(name: str) -> None:
+def read_photo_file(path: Path) -> bytes:
     try:
-        from pi_heif import register_heif_opener
-    except ImportError as error:
-        raise PhotoError(
-            f"{name}: HEIC needs the 'heic' extra: run pip install '.[heic]' in the trapwatch folder"
-        ) from error
-    register_heif_opener()
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise PhotoError(f"{path}: is over {MAX_FILE_BYTES // 2**20} MiB, too large for a photo")
+        return path.read_bytes()
+    except IsADirectoryError as error:
+        raise PhotoError(f"{path}: no photos in this folder") from error
+    except OSError as error:
+        raise PhotoError(f"{path}: {error.strerror}") from error
+    except MemoryError as error:
+        raise PhotoError(f"{path}: {_TOO_LARGE}") from error
+
+
+def open_image(file: BinaryIO, name: str) -> Image.Image:
+    """Reads the header alone. HEIC support is loaded only for a file that needs it."""
+    if file.read(12)[4:] in _HEIC_MARKS:
+        try:
+            from pi_heif import register_heif_opener
+        except ImportError as error:
+            raise PhotoError(
+                f"{name}: HEIC needs the 'heic' extra: run pip install '.[heic]' in the trapwatch folder"
+            ) from error
+        register_heif_opener()
+    return Image.open(file)
 
 
 def _to_rgb(image: Image.Image) -> Pixels:

@@ -5,7 +5,10 @@ import time
 from datetime import datetime, timezone, tzinfo
 from pathlib import Path
 
-from PIL import ExifTags, Image
+from PIL import ExifTags
+
+from trapwatch_core.errors import PhotoError
+from trapwatch_core.photos import open_image
 
 _Tag = ExifTags.Base
 _EXIF_TIMES = (
@@ -68,10 +71,10 @@ def _time_in_text(text: str, zone: tzinfo | None) -> datetime | None:
 
 def _exif_time(photo: Path, zone: tzinfo | None) -> datetime | None:
     try:
-        with Image.open(photo) as image:
+        with photo.open("rb") as file, open_image(file, str(photo)) as image:
             exif = image.getexif()
             tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
-    except (OSError, SyntaxError, ValueError):  # reported when the photo's turn comes
+    except (OSError, SyntaxError, ValueError, PhotoError):  # reported when the photo's turn comes
         return None
     for names in _EXIF_TIMES:
         clock, fraction, offset = (str(tags.get(name, "")).strip("\0 ") for name in names)

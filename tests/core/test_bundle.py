@@ -76,3 +76,17 @@ def test_a_graph_that_would_read_a_file_is_refused(tmp_path):
     Bundle(starter.manifest, starter.files | {name: graph.SerializeToString()}).save(tmp_path / "m.trapmodel")
     with pytest.raises(TrapwatchError, match="a file outside the bundle"):
         Bundle.open(tmp_path / "m.trapmodel")
+
+
+def test_a_bundle_zipped_again_opens_but_one_that_swells_is_refused(tmp_path):
+    with (
+        zipfile.ZipFile(STARTER) as source,
+        zipfile.ZipFile(tmp_path / "m", "w", zipfile.ZIP_DEFLATED) as copy,
+    ):
+        for name in source.namelist():
+            copy.writestr(name, source.read(name), compresslevel=1)
+    assert Bundle.open(tmp_path / "m").id == Bundle.open().id
+    with zipfile.ZipFile(tmp_path / "m", "a", zipfile.ZIP_DEFLATED) as copy:
+        copy.writestr("padding", bytes(10**8), compresslevel=1)
+    with pytest.raises(TrapwatchError, match="more than 10 times its size"):
+        Bundle.open(tmp_path / "m")

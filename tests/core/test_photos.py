@@ -1,4 +1,5 @@
 import io
+import subprocess
 import sys
 from pathlib import Path
 
@@ -93,7 +94,8 @@ def test_folders_give_their_photos_and_none_of_the_litter(tmp_path):
     assert expand_folders([tmp_path]) == wanted
 
 
-HEIC = Path(__file__).with_name("turned.heic")  # stored 64 x 32 with a red left half, and turned a quarter
+# Stored 64 x 32 with a red left half, turned a quarter, and taken at 08:30 on 1 June 2024.
+HEIC = Path(__file__).with_name("turned.heic")
 
 
 def test_heic_comes_out_upright():
@@ -114,3 +116,31 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         file.truncate(2**40)
     with pytest.raises(PhotoError, match="over 512 MiB"):
         Photo.open(tmp_path / "huge.jpg")
+
+
+def in_a_new_process(*lines):
+    command = [sys.executable, "-c", "\n".join(lines)]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def test_the_first_heic_of_a_replay_is_dated_by_its_exif():
+    pytest.importorskip("pi_heif")
+    taken = in_a_new_process(
+        "import datetime, pathlib",
+        "from trapwatch_edge.capture_time import capture_time",
+        f"print(capture_time(pathlib.Path({str(HEIC)!r}), datetime.timezone.utc))",
+    )
+    assert taken == "2024-06-01 08:30:00+00:00"
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_a_photo_too_large_for_the_memory_is_refused_by_name(tmp_path, kind):
+    Image.new("L", (8000, 8000)).save(tmp_path / "large", kind)
+    message = in_a_new_process(
+        "import psutil, resource",
+        "from trapwatch_core.photos import Photo, PhotoError",
+        "resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**8, -1))",
+        f"try: Photo.open({str(tmp_path / 'large')!r}).pixels()",
+        "except PhotoError as error: print(error)",
+    )
+    assert message.endswith("large: too large for the memory of this machine")
