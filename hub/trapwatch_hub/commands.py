@@ -1,5 +1,6 @@
-"""Commands wait in the database, and are repeated until the trap's state says that they were done."""
+"""Commands wait in the database, and are repeated until the trap says that they were done."""
 
+import hashlib
 import uuid
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -15,12 +16,17 @@ from trapwatch_hub.schema import traps as trap_rows
 
 Button = LinerChanged | LureChanged | TakeSnapshot
 SomeCommand = TypeVar("SomeCommand", bound=Command)
-_MOST_UNANSWERED = 20  # for each trap, whose state names only its latest commands
+_MOST_REPEATED = 20  # for each trap, whose state names only its latest commands
 _DOUBLE_PRESS = timedelta(minutes=10)
 
 
 def new(kind: type[SomeCommand], trap: str, **fields: object) -> SomeCommand:
     return kind.model_validate({"trap": trap, "time": utc_now(), "id": uuid.uuid4().hex, **fields})
+
+
+def correction_id(catch: str, version: int) -> str:
+    """Follows from the revision that answers it, since one state cannot name a whole page of corrections."""
+    return hashlib.sha256(f"{catch} {version}".encode()).hexdigest()[:32]
 
 
 def pause_after(tries: int) -> timedelta:
@@ -62,13 +68,15 @@ def waiting(db: Connection, trap: str) -> dict[str, int]:
 
 
 def due(db: Connection, now: datetime) -> list[AnyRow]:
+    """All go out once, since a trap that replays a folder is gone before a second round."""
     place = func.row_number().over(partition_by=commands.c.trap, order_by=commands.c.number)
     first = select(commands.c.number, place.label("place")).subquery()
     query = (
         select(commands)
         .join(first, first.c.number == commands.c.number)
         .join(trap_rows)
-        .where(first.c.place <= _MOST_UNANSWERED, commands.c.send_at <= now, worth_trying(commands.c.sends))
+        .where(commands.c.send_at <= now, worth_trying(commands.c.sends))
+        .where(or_(commands.c.sends == 0, first.c.place <= _MOST_REPEATED))
     )
     return list(db.execute(query.order_by(commands.c.number).limit(1000)))
 

@@ -134,8 +134,10 @@ def _apply(db: Connection, changes: Sequence[_Change], zones: Mapping[str, ZoneI
 
 
 def _tell_traps(db: Connection, changes: Sequence[_Change]) -> None:
-    corrections = [
-        commands.new(Correct, catch.trap, catch=catch.id, label=label, role=role, version=version)
-        for catch, label, role, version, _ in changes
-    ]
+    corrections = []
+    for catch, label, role, version, _ in changes:
+        fields = {"catch": catch.id, "label": label, "role": role, "version": version}
+        corrections.append(
+            commands.new(Correct, catch.trap, id=commands.correction_id(catch.id, version), **fields)
+        )
     commands.queue(db, corrections)

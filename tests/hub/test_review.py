@@ -1,9 +1,10 @@
 import re
+from datetime import timedelta
 
 from daemon.brokers import wait_until
-from hub.feeding import CROP, DAY, answering, feed, lived
-from trapwatch_core.messages import Correct, Revision
-from trapwatch_hub import commands
+from hub.feeding import CROP, DAY, answering, feed, lived, summary_of
+from trapwatch_core.messages import COMMANDS, OFFLINE, Correct, Revision
+from trapwatch_hub import commands, labels
 from trapwatch_hub.database import utc_now
 
 
@@ -30,6 +31,27 @@ def test_corrections_and_their_undoing_reach_the_trap_and_its_alert(either_hub, 
     assert [alert["state"] for alert in hub.get("/api/traps/a/alerts")] == ["raised", "cleared", "raised"]
     kept = hub.get("/api/traps/a/catches")[55]
     assert (kept["label"], kept["role"], kept["model_label"]) == ("Macrolophus", "beneficial", "whitefly")
+
+
+def test_a_trap_that_connects_only_briefly_takes_every_correction(database):
+    """As `trapwatch run` on a folder does: it obeys what the broker kept for it, and is gone."""
+    trap = lived("a", [70])
+    feed(database, *trap.events, trap.state(), trap.availability(OFFLINE))
+    with database.writing() as db:
+        labels.review(db, [labels.Verdict(catch=number, label="debris") for number in range(1, 71)])
+        kept = [COMMANDS.validate_json(row.payload) for row in commands.due(db, utc_now())]
+    feed(database, *(event for command in kept for event in trap.obey(command)), trap.state())
+    assert trap.state().totals == {} and summary_of(database, "a").raised == []
+    with database.reading() as db:
+        assert commands.waiting(db, "a") == {}
+
+
+def test_corrections_that_the_trap_ignores_are_all_answered_in_the_end(hub, mosquitto, monkeypatch):
+    monkeypatch.setattr(commands, "pause_after", lambda tries: timedelta(seconds=0.2))
+    hub.hear(lived("a", [70]), reflashed := lived("a", [0]))
+    with answering(mosquitto.url, reflashed):
+        hub.review(hub.get("/api/traps/a/catches"), "debris")
+        assert settled(hub)["totals"] == {}
 
 
 def test_undo_goes_back_a_step_at_a_time_and_spares_later_work(hub):

@@ -1,6 +1,7 @@
 """Stores a batch of deliveries in one transaction. Each is either stored or set aside."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -9,7 +10,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from sqlalchemy import Connection, select, update
 
-from trapwatch_core.messages import Event, Message, Snapshot, State
+from trapwatch_core.messages import Event, Message, Revision, Snapshot, State
 from trapwatch_hub import commands, schema, tallies, traps
 from trapwatch_hub.database import Database, describe, insert_missing, upsert, utc_now
 from trapwatch_hub.intake import sequences, set_aside
@@ -81,7 +82,7 @@ def _store_messages(db: Connection, messages: Sequence[tuple[Delivery, Message |
     before = {name: dict(vars(trap)) for name, trap in locked.items()}
     ledgers = sequences.Sequences(db, locked, now)
     events, snapshots, states, came_online = [], {}, {}, set()
-    done: dict[str, set[str]] = {}
+    done: defaultdict[str, set[str]] = defaultdict(set)
     for delivery, message in messages:
         trap = locked[message.trap]
         is_will = isinstance(message, Availability) and not message.online
@@ -91,9 +92,11 @@ def _store_messages(db: Connection, messages: Sequence[tuple[Delivery, Message |
             ledgers.arrive(trap.name, message.epoch, message.seq)
             trap.epoch = trap.epoch or message.epoch
             events.append(message)
+            if isinstance(message, Revision):
+                done[trap.name].add(commands.correction_id(message.catch, message.version))
         elif isinstance(message, State):
             ledgers.expect(trap.name, message.epoch, message.last_seq)
-            done.setdefault(trap.name, set()).update(message.commands_done)
+            done[trap.name].update(message.commands_done)
             if not _is_stale(message, trap, ledgers):
                 _adopt(message, trap)
                 states[trap.name] = message.model_copy(update={"commands_done": []}).to_json()
