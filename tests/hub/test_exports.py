@@ -52,6 +52,13 @@ def test_weekly_counts_tell_blind_from_zero(either_hub):
     assert "debris" not in answer.text
 
 
+@pytest.mark.parametrize(("last", "counts"), [("2026-06-14", [""]), ("2026-06-15", ["", "0"])])
+def test_a_selection_that_starts_in_a_blind_week_keeps_that_week(hub, last, counts):
+    hub.hear(season())
+    rows = rows_of(hub.get(f"/exports/weekly.csv?first=2026-06-08&last={last}").text)
+    assert [row["count"] for row in rows if row["label"] == "whitefly"] == counts
+
+
 def test_no_cell_of_any_export_starts_a_formula(hub):
     trap = SimulatedTrap("=cmd|' calc'!A0")
     for text in FORMULAS:

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import IO
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, func, select
 
 from trapwatch_hub import history, overview
 from trapwatch_hub.database import utc_now
 from trapwatch_hub.exports.selection import Selection
 from trapwatch_hub.exports.tables import csv_text
-from trapwatch_hub.schema import traps
+from trapwatch_hub.schema import daily_effort, traps
 from trapwatch_hub.tallies import DAY, monday_of
 
 COLUMNS = (
@@ -30,11 +30,15 @@ def write_weekly(db: Connection, selection: Selection, file: IO[bytes]) -> None:
 
 def _rows(db: Connection, trap: overview.Summary, selection: Selection) -> Iterator[tuple[object, ...]]:
     first, last = monday_of(selection.first), monday_of(selection.last) + 6 * DAY  # whole weeks
-    weeks = history.by_week(history.observed_days(db, trap.row, first, last).values())
+    # From the last observation before them, or a selection that starts in a gap would leave that gap out.
+    effort = daily_effort.c
+    seen_before = db.scalar(select(func.max(effort.day)).where(effort.trap == trap.name, effort.day < first))
+    weeks = history.by_week(history.observed_days(db, trap.row, seen_before or first, last).values())
     after = history.Period(monday_of(min(last, trap.today)) + _WEEK)
     for week, following in list(pairwise(weeks if trap.row.retired else [*weeks, after])):
         if (gap := following.start - week.start) <= _LONGEST_GAP:
             weeks += [history.Period(week.start + later * _WEEK) for later in range(1, gap // _WEEK)]
+    weeks = [week for week in weeks if week.start >= first]
     labels = sorted(trap.labels.union(*(week.caught for week in weeks)))
     for week in sorted(weeks, key=lambda week: week.start):
         year, number, _ = week.start.isocalendar()
