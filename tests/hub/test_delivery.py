@@ -6,11 +6,12 @@ from contextlib import closing
 from datetime import timedelta
 
 from daemon.brokers import wait_until
-from hub.feeding import answering, lived, publish
+from hub.feeding import answering, delivery_of, lived, publish
 from hub.servers import Started
 from trapwatch_core.messages import Resend
 from trapwatch_core.mqtt import Publication
 from trapwatch_hub import commands
+from trapwatch_hub.intake import set_aside
 
 
 def wait_for_totals(hub, **totals):
@@ -73,6 +74,16 @@ def test_a_lost_broker_is_shown_and_found_again(hub, mosquitto):
     assert "Invalid JSON" in hub.get("/set-aside").text
     hub.post("/api/set-aside/clear")
     assert hub.get("/api/health") == {"problem": None, "set_aside": 0}
+
+
+def test_what_was_set_aside_is_tried_again_though_the_broker_starts_after_the_hub(start_hub, mosquitto):
+    with start_hub() as hub, hub.database.writing() as db:
+        set_aside.add(db, [(delivery_of(event), "too new") for event in lived("a", [2]).events])
+    mosquitto.stop()
+    hub = start_hub()
+    mosquitto.start()
+    wait_until(lambda: not hub.get("/api/health")["problem"])
+    assert hub.totals() == {"a": {"whitefly": 2}}
 
 
 def test_a_command_is_repeated_until_the_trap_answers_and_acts_once(hub, mosquitto, monkeypatch):

@@ -41,6 +41,7 @@ class Collector(threading.Thread):
         self._database = database
         self._source = source
         self._stopping = threading.Event()
+        self._has_retried = False
         self.tried = threading.Event()  # set once it has subscribed, or failed to
         self.problem: str | None = None  # why the counts may be out of date
         self.refusal: str | None = None  # why commands do not reach the traps
@@ -86,8 +87,9 @@ class Collector(threading.Thread):
 
     def _collect(self, connection: Connection) -> None:
         self._subscribe(connection)
-        if not self.tried.is_set():
+        if not self._has_retried:
             retry_set_aside(self._database)
+            self._has_retried = True
         self.tried.set()
         send_at = 0.0
         while not self._stopping.is_set():
