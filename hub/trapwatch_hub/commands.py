@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, sel
 
 from trapwatch_core.messages import Command, Correct, LinerChanged, LureChanged, TakeSnapshot
 from trapwatch_hub import traps
-from trapwatch_hub.database import AnyRow, utc_now
+from trapwatch_hub.database import AnyRow, among, utc_now
 from trapwatch_hub.schema import commands
 from trapwatch_hub.schema import traps as trap_rows
 
@@ -88,11 +88,11 @@ def note_sent(db: Connection, rows: Sequence[AnyRow], now: datetime) -> None:
 
 
 def note_done(db: Connection, ids_by_trap: Mapping[str, Collection[str]]) -> None:
-    waited_for = select(commands.c.trap).where(commands.c.trap.in_(ids_by_trap)).distinct()
+    waited_for = select(commands.c.trap).where(among(db, commands.c.trap, ids_by_trap)).distinct()
     for trap in db.scalars(waited_for).all():
         db.execute(delete(commands).where(commands.c.trap == trap, commands.c.id.in_(ids_by_trap[trap])))
 
 
 def hurry(db: Connection, names: Collection[str], now: datetime) -> None:
     """For traps that have just come online."""
-    db.execute(update(commands).where(commands.c.trap.in_(names)).values(send_at=now, sends=0))
+    db.execute(update(commands).where(among(db, commands.c.trap, names)).values(send_at=now, sends=0))

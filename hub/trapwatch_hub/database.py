@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import date, datetime, timezone
 from pathlib import Path
@@ -11,14 +11,17 @@ from typing import Any
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
+from pydantic import TypeAdapter
 from sqlalchemy import (
     JSON,
     URL,
     Column,
+    ColumnElement,
     Connection,
     Engine,
     Row,
     Table,
+    any_,
     cast,
     column,
     create_engine,
@@ -38,6 +41,7 @@ from trapwatch_hub import schema
 AnyRow = Row[Unpack[tuple[Any, ...]]]
 Rows = Sequence[Mapping[str, Any]]  # each with the same keys
 _MIGRATION_LOCK = 0x7472_6170  # any number, as long as every hub takes the same
+_DATE_TYPE, _TIME_TYPE = 1082, 1184  # PostgreSQL's numbers for date and timestamptz
 _PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",  # a message is acknowledged after its commit, which must survive a power cut
@@ -99,6 +103,15 @@ def describe(error: Exception) -> str:
     return str(fields["M"] if isinstance(fields, dict) else cause)  # pg8000 gives the server's fields
 
 
+def among(db: Connection, key: ColumnElement[str], texts: Iterable[str]) -> ColumnElement[bool]:
+    """IN, for a list that can be long."""
+    if db.dialect.name == "sqlite":
+        return key.in_(list(texts))
+    return key == any_(
+        func.array(select(func.json_array_elements_text(_as_json([*texts]))).scalar_subquery())
+    )
+
+
 def insert_rows(
     db: Connection, table: Table, rows: Rows, returning: Sequence[Column[Any]]
 ) -> Sequence[AnyRow]:
@@ -128,11 +141,15 @@ def _insert(
 ) -> tuple[postgresql.Insert | sqlite.Insert, Rows | None]:
     if db.dialect.name == "sqlite":
         return sqlite.insert(table), rows
-    # All rows as one value: pg8000 spends more time on each parameter than the server does on each row.
-    records = func.json_to_recordset(cast(literal(json.dumps(rows, default=_as_text)), JSON))
+    records = func.json_to_recordset(_as_json(rows))
     columns = records.table_valued(*(column(name, table.c[name].type) for name in rows[0]))
     source = select(columns.render_derived(with_types=True))
     return postgresql.insert(table).from_select(list(rows[0]), source), None
+
+
+def _as_json(values: Sequence[object]) -> ColumnElement[Any]:
+    """As one parameter: pg8000 spends more time on each than the server does on each row."""
+    return cast(literal(json.dumps(values, default=_as_text)), JSON)
 
 
 def _as_text(value: bytes | date) -> str:
@@ -156,9 +173,18 @@ def _url_of(location: str) -> URL:
 def _open_postgresql(url: URL) -> Engine:
     if unknown := sorted(url.query.keys() - {"unix_sock"}):
         raise TrapwatchError(f"the database's URL takes no option '{unknown[0]}'")
-    # Other zones are slow to parse, and compiling a page's query would take longer than running it.
-    options = {"timeout": 120, "startup_params": {"TimeZone": "UTC", "jit": "off"}}
-    return create_engine(url, pool_pre_ping=True, max_overflow=-1, connect_args=options)
+    # Times come in one form, and compiling a page's query would take longer than running it.
+    options = {"timeout": 120, "startup_params": {"TimeZone": "UTC", "DateStyle": "ISO", "jit": "off"}}
+    engine = create_engine(url, pool_pre_ping=True, max_overflow=-1, connect_args=options)
+    parse_time = TypeAdapter(datetime).validate_python  # Python 3.10's own wants 3 or 6 decimals
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _record: object) -> None:
+        # pg8000 parses these with strptime, which takes longer than all the rest of a row.
+        connection.register_in_adapter(_DATE_TYPE, date.fromisoformat)
+        connection.register_in_adapter(_TIME_TYPE, lambda text: parse_time(f"{text}:00"))
+
+    return engine
 
 
 def _open_sqlite(url: URL) -> Engine:

@@ -11,7 +11,7 @@ from trapwatch_core.bundle import Role
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.messages import Correct
 from trapwatch_hub import commands, traps
-from trapwatch_hub.database import AnyRow, utc_now
+from trapwatch_hub.database import AnyRow, among, utc_now
 from trapwatch_hub.schema import catches, reviews, revisions, verdicts
 from trapwatch_hub.tallies import DEBRIS, Tally
 
@@ -45,7 +45,7 @@ def apply_revisions(db: Connection, catch_ids: Collection[str], zones: Mapping[s
     query = (
         select(catches, *revised)
         .join(revisions, and_(revisions.c.catch == catches.c.id, revisions.c.trap == catches.c.trap))
-        .where(revisions.c.catch.in_(catch_ids), revisions.c.version >= catches.c.version)
+        .where(among(db, revisions.c.catch, catch_ids), revisions.c.version >= catches.c.version)
         .order_by(revisions.c.version, revisions.c.seq)
     )
     accepted, insisted = [], []

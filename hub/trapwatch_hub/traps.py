@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select, update
 
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.messages import State
-from trapwatch_hub.database import AnyRow
+from trapwatch_hub.database import AnyRow, among
 from trapwatch_hub.schema import totals, traps
 
 
@@ -18,7 +18,7 @@ class NotFoundError(TrapwatchError):
 def lock(db: Connection, names: Collection[str]) -> list[AnyRow]:
     """Keep other writers off these traps until the commit. Always in one order, or two could deadlock."""
     columns = [column for column in traps.columns if column is not traps.c.state]
-    query = select(*columns).where(traps.c.name.in_(names)).order_by(traps.c.name)
+    query = select(*columns).where(among(db, traps.c.name, names)).order_by(traps.c.name)
     return list(db.execute(query.with_for_update()))
 
 

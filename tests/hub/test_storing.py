@@ -2,6 +2,7 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import date, datetime, timedelta, timezone
 from random import Random
 
@@ -17,7 +18,7 @@ from trapwatch_core import messages
 from trapwatch_core.messages import MAX_PAYLOAD_BYTES, Correct, Revision
 from trapwatch_edge.demo.simulated_trap import SimulatedTrap
 from trapwatch_hub import commands, history, schema, traps
-from trapwatch_hub.database import utc_now
+from trapwatch_hub.database import Database, utc_now
 from trapwatch_hub.intake import events, sequences, set_aside
 from trapwatch_hub.intake.reading import Delivery
 from trapwatch_hub.intake.storing import retry_set_aside
@@ -221,6 +222,43 @@ def test_a_message_that_breaks_the_store_does_not_hold_up_the_rest(database, mon
     assert (summary.totals, summary.missing) == ({"whitefly": 5}, 1)
     with database.reading() as db:
         assert "could not be stored" in set_aside.latest(db, 1)[0].reason
+
+
+def test_a_passing_fault_of_the_database_sets_no_message_aside(database):
+    faults = [OSError("the connection was lost")]
+
+    def fail_once(*_):
+        if faults:
+            raise faults.pop()
+
+    listen(database.engine, "before_execute", fail_once)
+    feed(database, SimulatedTrap("a").catch(NOW))
+    assert not faults and summary_of(database, "a").totals == {"whitefly": 1}
+
+
+def test_a_larger_batch_takes_postgresql_no_more_statements_or_parameters(empty_postgres):
+    def sent_for(traps):
+        sent, fleet = [], [lived(f"trap {number}", [2, 1]) for number in range(traps)]
+        with closing(Database(empty_postgres())) as database:
+            listen(database.engine, "before_cursor_execute", lambda *call: sent.append(len(call[3])))
+            feed(database, *(one for trap in fleet for one in (*trap.events, trap.state())))
+        return sent
+
+    assert sent_for(1) == sent_for(20)
+
+
+def test_names_and_times_come_back_as_they_were_sent(database):
+    names = ["null", 'a,"b"', "{c}", "d\\", " e ", "één", "'; --", "%s", "10"]
+    times = [datetime(1969, 12, 31, 23, 59, 59, part, timezone.utc) for part in (0, 1, 120_000, 999_999)]
+    fleet = [SimulatedTrap(name) for name in names]
+    for trap in fleet:
+        trap.epoch = trap.name
+    sent = [trap.catch(time) for trap in fleet for time in times]
+    for _ in range(2):  # a repeat is known by its id and its time
+        feed(database, *sent)
+    assert [days_of(database, name)[date(1969, 12, 31)].caught["whitefly"] for name in names] == [4] * 9
+    with database.reading() as db:
+        assert set_aside.count(db) == 0
 
 
 def test_a_database_that_cannot_be_written_fails_the_batch(database):

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Table, select
 
 from trapwatch_core.messages import Alert, Catch, Event, Liner, Observation, Revision
 from trapwatch_hub import labels, schema
-from trapwatch_hub.database import insert_missing, insert_rows
+from trapwatch_hub.database import among, insert_missing, insert_rows
 from trapwatch_hub.intake.reading import jpeg_of
 from trapwatch_hub.tallies import Tally
 
@@ -49,7 +49,8 @@ def _insert_new(
     if not chosen:
         return [], {}
     key = table.c.trap, table.c.id, table.c.number
-    known = db.execute(select(*key, table.c.time).where(table.c.id.in_([one.id for one in chosen]))).all()
+    same_id = among(db, table.c.id, (event.id for event in chosen))
+    known = db.execute(select(*key, table.c.time).where(same_id)).all()
     numbers = {(row.trap, row.id): row.number for row in known}
     times, new = {(row.trap, row.id): row.time for row in known}, []
     for event in chosen:

@@ -1,7 +1,6 @@
 """Decides whether a message can be stored, and says why not."""
 
 import base64
-import binascii
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from itertools import repeat
@@ -72,7 +71,7 @@ def jpeg_of(text: str) -> bytes | None:
     """None for anything but a JPEG in base64."""
     try:
         picture = base64.b64decode(text)
-    except (binascii.Error, ValueError):
+    except ValueError:
         return None
     return picture if picture.startswith(b"\xff\xd8\xff") else None
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select, update
 
 from trapwatch_core.messages import Resend
 from trapwatch_hub import commands
-from trapwatch_hub.database import AnyRow, upsert
+from trapwatch_hub.database import AnyRow, among, upsert
 from trapwatch_hub.schema import epochs, traps
 
 Ranges = list[list[int]]  # [first, last], in order
@@ -65,7 +65,7 @@ class Sequences:
     """The epochs of some locked traps, during one transaction."""
 
     def __init__(self, db: Connection, names: Collection[str], now: datetime) -> None:
-        rows = db.execute(select(epochs).where(epochs.c.trap.in_(names)))
+        rows = db.execute(select(epochs).where(among(db, epochs.c.trap, names)))
         self._epochs = {(row.trap, row.name): Epoch(*row) for row in rows}
         self._how_many = Counter(trap for trap, _ in self._epochs)
         self._now = now
@@ -118,5 +118,5 @@ def note_asked(db: Connection, rows: Sequence[AnyRow], now: datetime) -> None:
 
 def hurry(db: Connection, names: Collection[str], now: datetime) -> None:
     """For traps that have just come online."""
-    waiting = epochs.c.trap.in_(names), epochs.c.asks > 0
+    waiting = among(db, epochs.c.trap, names), epochs.c.asks > 0
     db.execute(update(epochs).where(*waiting).values(ask_at=now, asks=0))

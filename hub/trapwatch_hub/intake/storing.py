@@ -12,7 +12,7 @@ from sqlalchemy import Connection, select, update
 
 from trapwatch_core.messages import Event, Message, Revision, Snapshot, State
 from trapwatch_hub import commands, schema, tallies, traps
-from trapwatch_hub.database import Database, describe, insert_missing, upsert, utc_now
+from trapwatch_hub.database import Database, among, describe, insert_missing, upsert, utc_now
 from trapwatch_hub.intake import sequences, set_aside
 from trapwatch_hub.intake.events import store_events
 from trapwatch_hub.intake.reading import Availability, Delivery, jpeg_of, read
@@ -36,7 +36,7 @@ class _Trap:
     state_seq: int = 0
 
 
-def store(database: Database, deliveries: Sequence[Delivery]) -> None:
+def store(database: Database, deliveries: Sequence[Delivery], *, last_try: bool = False) -> None:
     """When this returns, all may be acknowledged. It raises if the database cannot be written."""
     readable, refused = [], []
     for delivery in deliveries:
@@ -56,6 +56,8 @@ def store(database: Database, deliveries: Sequence[Delivery]) -> None:
         if len(deliveries) > 1:
             store(database, deliveries[: len(deliveries) // 2])
             store(database, deliveries[len(deliveries) // 2 :])
+        elif not last_try:  # the database may have recovered just now
+            store(database, deliveries, last_try=True)
         else:
             with database.writing() as db:
                 set_aside.add(db, [(deliveries[0], f"could not be stored: {describe(error)}")])
@@ -127,7 +129,8 @@ def _store_messages(db: Connection, messages: Sequence[tuple[Delivery, Message |
 
 
 def _lock(db: Connection, names: Collection[str], now: datetime) -> dict[str, _Trap]:
-    new = sorted(set(names).difference(db.scalars(select(schema.traps.c.name)).all()))
+    known = select(schema.traps.c.name).where(among(db, schema.traps.c.name, names))
+    new = sorted(set(names).difference(db.scalars(known).all()))
     insert_missing(db, schema.traps, [vars(_Trap(name, "UTC", now)) for name in new])
     return {row.name: _Trap(*row) for row in traps.lock(db, names)}
 
