@@ -1,7 +1,8 @@
 """A trap's settings: one TOML file with strict keys, which flags override."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -28,15 +29,21 @@ def _check_path(path: str) -> str:
         raise ValueError("expected a path on this machine, not a URL")
     if not path or not path.isprintable():  # "C:\traps" holds a tab
         raise ValueError(f"expected a path, got {path!r}")
-    return path
+    if re.search(r"\\|^[A-Za-z]:/", path):  # a state folder would be made under that very name
+        raise ValueError("expected a path on this machine, with / between folders, not a Windows path")
+    return os.path.expanduser(path)  # noqa: PTH111 (Path's raises on ~nobody)
 
 
 def _check_source(source: str) -> str:
-    if CameraAddress.parse(source) is None:
-        if "://" in source:
-            raise ValueError("of streams, only rtsp:// is read directly; others go after 'gstreamer:'")
-        _check_path(source.removeprefix(WATCH))
-    return source
+    if CameraAddress.parse(source):
+        return source
+    if "://" in source:
+        raise ValueError("of streams, only rtsp:// is read directly; others go after 'gstreamer:'")
+    return _with_path(source, _check_path)
+
+
+def _with_path(source: str, change: Callable[[str], str]) -> str:
+    return (WATCH if source.startswith(WATCH) else "") + change(source.removeprefix(WATCH))
 
 
 def _check_span_or_never(text: str) -> str:
@@ -93,27 +100,28 @@ def load_settings(file: Path | None, flags: Mapping[str, object]) -> Settings:
     """Read the file, if there is one. Flags that are not None replace its values."""
     given = {key: value for key, value in flags.items() if value is not None}
     from_flags = _validate(given, "")
-    return _read(file).model_copy(update=given) if file else from_flags
+    overrides = {key: getattr(from_flags, key) for key in given}
+    return _read(file).model_copy(update=overrides) if file else from_flags
 
 
 def _read(file: Path) -> Settings:
     try:
-        values = tomli.loads(file.read_text(encoding="utf-8-sig"))
+        text = file.read_text(encoding="utf-8-sig")
+        settings = _validate(tomli.loads(text), f"{file}: ")
     except UnicodeDecodeError as error:
         raise TrapwatchError(f"{file}: not UTF-8 text; save it as UTF-8") from error
     except tomli.TOMLDecodeError as error:
-        raise TrapwatchError(f"{file}: not valid TOML: {error}") from error
-    settings = _validate(values, f"{file}: ")
-    # A service starts in any folder, so paths count from the file that holds them.
-    paths = {key: _beside(file, values[key]) for key in _PATH_KEYS if key in values}
+        hint = "; write paths with /, not \\" if "\\" in text else ""
+        raise TrapwatchError(f"{file}: not valid TOML: {error}{hint}") from error
+
+    def beside(path: str) -> str:
+        """A service starts in any folder, so paths count from the file that holds them."""
+        return str(file.absolute().parent / path)
+
+    paths = {key: beside(path) for key in _PATH_KEYS if (path := getattr(settings, key))}
     if settings.source and CameraAddress.parse(settings.source) is None:
-        how = WATCH if settings.source.startswith(WATCH) else ""
-        paths["source"] = how + _beside(file, settings.source.removeprefix(WATCH))
+        paths["source"] = _with_path(settings.source, beside)
     return settings.model_copy(update=paths)
-
-
-def _beside(file: Path, path: str) -> str:
-    return str(file.absolute().parent / os.path.expanduser(path))  # noqa: PTH111 (Path's raises on ~nobody)
 
 
 def _validate(values: dict[str, Any], where: str) -> Settings:

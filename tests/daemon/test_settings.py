@@ -52,6 +52,13 @@ def test_flags_override_the_file():
     assert settings.broker == "mqtt://localhost:1883"
 
 
+def test_a_tilde_that_the_shell_leaves_in_a_flag_is_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/grower")
+    flags = {"source": "watch:~/photos", "state_dir": "~/state"}
+    for settings in (load_settings(None, flags), load_settings(EXAMPLE, flags)):
+        assert (settings.source, settings.state_dir) == ("watch:/home/grower/photos", "/home/grower/state")
+
+
 def test_a_file_saved_by_notepad(tmp_path):
     file = tmp_path / "trap.toml"
     file.write_bytes('trap_id = "Gewächshaus"\r\nmode = "cards"\r\n'.encode("utf-8-sig"))
@@ -75,6 +82,10 @@ def test_a_file_saved_by_notepad(tmp_path):
         ('source = "usb:front"', "source: .*as in 'usb:0'"),
         ('source = "watch:"', "source: expected a path"),
         ('model = "models\\traps"', "model: expected a path"),
+        (r"state_dir = 'C:\traps'", "state_dir: .*Windows"),
+        ('state_dir = "C:/traps"', "state_dir: .*Windows"),
+        (r"source = 'watch:photos\cards'", "source: .*Windows"),
+        (r'source = "C:\Users"', "not valid TOML.*write paths with /"),
         ('interval = "10m"', r"interval belongs under \[camera\]"),
         ('[camera]\ninterval = "10"', "camera.interval: .*'30m'"),
         ('[camera]\nactive_hours = "6-20"', "camera.active_hours: .*06:00-20:30"),
