@@ -14,7 +14,7 @@ import numpy as np
 
 from trapwatch_core.arrays import Pixels
 from trapwatch_core.errors import PhotoError, TrapwatchError
-from trapwatch_core.photos import PHOTO_SUFFIXES, Photo, photos_in
+from trapwatch_core.photos import PHOTO_SUFFIXES, Photo, photos_in, read_photo_file
 from trapwatch_edge.capture_time import capture_time, modification_time, time_in_name
 
 PAUSE_SECONDS = 0.2
@@ -78,16 +78,15 @@ def in_capture_order(paths: list[Path], zone: tzinfo | None) -> list[tuple[Path,
     return sorted(timed, key=lambda photo: (photo[1], _natural_order(photo[0])))
 
 
-def read_frame(path: Path, time: datetime) -> Frame | PhotoError:
+def read_frame(path: Path, time: datetime, may_be_unfinished: bool = False) -> Frame | PhotoError:
     try:
-        data = path.read_bytes()
-    except OSError as error:
-        return PhotoError(f"{path}: {error.strerror}")
-    # Windows sets a copy's length first. Such a JPEG decodes, with made-up pixels for the zeros at its end.
-    if (
-        data.startswith(_JPEG_START)
-        and data.endswith(bytes(64))
-        and data.rfind(_JPEG_END) < data.rfind(_JPEG_SCAN)
+        data = read_photo_file(path)
+    except PhotoError as error:
+        return error
+    # Windows sets a copy's length first. Such a file may decode, with made-up pixels for its zeros.
+    # Only a JPEG shows whether they come after the picture's end.
+    if data.endswith(bytes(64)) and (
+        data.rfind(_JPEG_END) < data.rfind(_JPEG_SCAN) if data.startswith(_JPEG_START) else may_be_unfinished
     ):
         return PhotoError(f"{path}: truncated or damaged image (it ends in zeros)")
     return Frame(

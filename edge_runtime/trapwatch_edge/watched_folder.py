@@ -80,10 +80,10 @@ class WatchedFolder:
         with long_task():
             in_order = in_capture_order(list(ready), self._zone)
         for path, taken in in_order:
-            file, frame = self._files[path], read_frame(path, taken)
-            if stamp_of(path) != file.stamp:
-                continue
-            if file.is_new and now - file.since < _STALLED_SECONDS and not _is_whole(frame):
+            file = self._files[path]
+            may_be_unfinished = file.is_new and now - file.since < _STALLED_SECONDS
+            frame = read_frame(path, taken, may_be_unfinished)
+            if stamp_of(path) != file.stamp or (may_be_unfinished and not _is_whole(frame)):
                 continue
             file.is_done = True  # until it changes
             yield frame

@@ -69,6 +69,22 @@ def test_a_copy_whose_length_is_set_first(watching, tmp_path):
     assert watching()[0].load().width == 128
 
 
+@pytest.mark.parametrize("form", ["BMP", "PNG", "TIFF", "WEBP"])
+def test_such_a_copy_in_another_format_is_not_taken_twice(watching, tmp_path, form):
+    data, path = picture(form=form), tmp_path / f"card.{form}"
+    path.write_bytes(data[: len(data) * 9 // 10].ljust(len(data), b"\0"))
+    assert watching() == []
+    path.write_bytes(data)
+    assert len(watching()) == 1
+
+
+def test_a_photo_that_does_end_in_black_is_taken_in_the_end(watching, tmp_path, monkeypatch):
+    Image.new("RGB", (64, 64)).save(tmp_path / "night.bmp")
+    assert watching() == []
+    monkeypatch.setattr(watched_folder, "_STALLED_SECONDS", 0)
+    assert watching()[0].load().width == 64
+
+
 def test_half_a_photo_is_reported_in_the_end_and_holds_up_no_other(watching, tmp_path, monkeypatch):
     (tmp_path / "1.jpg").write_bytes(picture()[:2000])
     (tmp_path / "2.jpg").write_bytes(picture())
