@@ -98,6 +98,21 @@ def test_a_liner_that_comes_back_is_not_counted_again(trap):
     assert liners(trap) == [(1, "first"), (2, "changed"), (1, "returned")]
 
 
+@pytest.mark.parametrize("insects", [0, 1, 3, 10])
+def test_early_photos_of_a_liner_that_come_late_count_nothing_again(trap, insects):
+    card = scatter(41)
+    trap.run(Shot(card[:40], day=5), Shot(card[:40], day=6))
+    trap.run(Shot(card[:insects], day=1), Shot(card[:insects], day=2))
+    trap.run(Shot(card, day=7))
+    assert (trap.total, liners(trap)) == (41, [(1, "first")])
+
+
+def test_another_card_is_counted_even_if_the_cameras_clock_went_back(trap):
+    old, new = scatter(40, seed=1), scatter(2, seed=2)
+    trap.run(Shot(old, day=5), Shot(old, day=6), Shot(new, day=1), Shot(new, day=2))
+    assert (trap.total, len(liners(trap))) == (42, 2)
+
+
 def test_an_arrival_seen_alone_through_fog_is_counted_once(trap):
     card = scatter(31)
     trap.run(card[:30], card[30:], card, card)

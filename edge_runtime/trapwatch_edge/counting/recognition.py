@@ -33,10 +33,22 @@ def find_again(surface: Surface, seen: Pattern, shot: Shot) -> Motion | None:
             raise CannotSeeError("most of the liner is hidden or washed out")
         if _is_convincing(fit, share_found) or (share_found and _spots_remain(surface, motion, shot)):
             return motion
+    if _is_earlier_view(surface, seen, shot):
+        return standing_still(known, seen)
     # Clear insects that do not fit are another card, even one so dirty that it has a spot at every place.
     if seen.solid.sum() < ENOUGH_TO_MISS and _spots_remain(surface, motion, shot):
         raise CannotSeeError("the insects on the liner cannot be made out")
     return None
+
+
+def _is_earlier_view(surface: Surface, seen: Pattern, shot: Shot) -> bool:
+    """A photo that comes after later ones may have too few insects to register, but each is in its place."""
+    if shot.previous or not surface.has_colour(shot.sketch.colour):
+        return False
+    known = surface.pattern()
+    insects, places = seen.boxes[seen.solid], standing_still(known, seen).move_boxes(known.landmarks)
+    found, _ = pair_up(insects, places, 0.6 * sizes(insects), size_ratio=1.5)
+    return len(found) == len(insects)
 
 
 def _find_nearly_empty(surface: Surface, seen: Pattern, shot: Shot) -> Motion | None:
