@@ -32,7 +32,7 @@ class Watch(BaseModel):
         if is_gap:
             self.span_start = time
         self.span_end = max(time, self.span_end or time)
-        self.last_frame, self.blind, self.model = time, blind, model
+        self.blind, self.model = blind, model
         if blind:
             self.blind_since = self.blind_since or time
         else:

@@ -86,6 +86,7 @@ class Trap:
                 if blind != watch.blind or frame.uptime is None:  # a camera would say so all night
                     log.info("%s: not counted: %s", frame.name, blind)
             self._ledger.add_frame(frame)
+            watch.last_frame = time
             self._observe(watch, time, blind, frame.expect_next)
             if watch.last_seen and not blind:
                 self._record(caught, shot, before, watch.last_seen)

@@ -71,6 +71,14 @@ def test_a_span_ends_where_the_camera_fails_or_the_model_changes(trap):
     assert [span["model"] for span in trap.queued("observation")][-2:] == ["scripted", "second"]
 
 
+def test_a_capture_that_failed_is_not_the_last_frame(trap):
+    with trap.switched_on() as live:
+        live.look_at(trap.capture(small(1), MINUTE))
+        trap.wait(HOUR)
+        live.miss(trap.wall, "camera hangs")
+        assert live.state(0).health.last_frame == START + MINUTE
+
+
 @pytest.mark.parametrize(
     "name", ["cards-spohf/train/IMG_0203.jpg", "cards-stickypi/train/15e612cd.2020-07-09_04-40-18.jpg"]
 )
