@@ -3,7 +3,6 @@
 import numpy as np
 
 from trapwatch_core.arrays import Array, Pixels
-from trapwatch_core.photos import Photo
 from trapwatch_edge.seeing.sketch import Sketch
 
 _CHECKED_SIDE = 640
@@ -20,11 +19,7 @@ _CLEAR_EDGE = 0.1  # as a share of the brightness
 _EDGES_JUDGED = 8
 
 
-def why_blind(photo: Photo) -> str | None:
-    return why_blind_in(Sketch.of(photo, (0, 0, photo.width, photo.height)))
-
-
-def why_blind_in(sketch: Sketch) -> str | None:
+def why_blind(sketch: Sketch) -> str | None:
     brightness = sketch.brightness
     if brightness < _DARK:
         return "too dark"

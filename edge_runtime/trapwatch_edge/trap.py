@@ -15,7 +15,7 @@ from trapwatch_edge.counting.naming import Model
 from trapwatch_edge.counting.sticky import Sticky
 from trapwatch_edge.counting.visits import Visits
 from trapwatch_edge.counting.whole_frame import WholeFrame
-from trapwatch_edge.frame_check import why_blind_in
+from trapwatch_edge.frame_check import why_blind
 from trapwatch_edge.ledger import Ledger
 from trapwatch_edge.observation import Watch
 from trapwatch_edge.recogniser import Recogniser
@@ -217,7 +217,7 @@ class Trap:
         return time
 
     def _see(self, shot: Shot) -> list[Caught]:
-        if blind := why_blind_in(shot.sketch):
+        if blind := why_blind(shot.sketch):
             raise CannotSeeError(blind)
         if self._last_frame and shot.glimpse().repeats(self._last_frame):
             raise CannotSeeError("frozen")

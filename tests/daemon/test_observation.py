@@ -9,10 +9,15 @@ from PIL import Image, ImageFilter
 
 from daemon.stand_ins import START, ScriptedRecogniser, small
 from trapwatch_core.photos import Photo
-from trapwatch_edge.frame_check import why_blind
+from trapwatch_edge import frame_check
+from trapwatch_edge.seeing.sketch import Sketch
 
 HOUR, MINUTE = timedelta(hours=1), timedelta(minutes=1)
 DARK = {"colour": (9, 9, 2), "ink": (2, 2, 2)}
+
+
+def why_blind(photo):
+    return frame_check.why_blind(Sketch.of(photo, (0, 0, photo.width, photo.height)))
 
 
 def spans(trap, unit=HOUR):
@@ -87,3 +92,16 @@ def test_a_real_frame_is_blind_when_out_of_focus_or_smeared_but_not_when_a_littl
     blurs = ImageFilter.GaussianBlur(1.5), ImageFilter.GaussianBlur(6), ImageFilter.BoxBlur((14, 0))
     verdicts = [why_blind(Photo.from_array(np.asarray(image.filter(blur)))) for blur in blurs]
     assert verdicts == [None, "blurred", "blurred"]
+
+
+def test_real_frames_are_blind_only_when_washed_out_or_dark(data):
+    sticky = [Photo.open(path) for path in sorted((data / "sequences" / "sticky-card").iterdir())]
+    assert [why_blind(frame) for frame in sticky] == ["washed out", None, "washed out", None]
+    assert why_blind(Photo.from_array(sticky[1].pixels(2) // 8)) == "too dark"
+    assert why_blind(Photo.from_array(sticky[1].pixels(2) // 2)) is None
+    for name in (
+        "sequences/empty-light-trap.jpg",
+        "cards-4tu/train/1024.jpg",
+        "cards-spohf/train/IMG_0267.jpg",
+    ):
+        assert why_blind(Photo.open(data / name)) is None

@@ -7,9 +7,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from trapwatch_core.errors import PhotoError, TrapwatchError
-from trapwatch_core.photos import Photo
 from trapwatch_edge.capture_time import capture_time
-from trapwatch_edge.frame_check import why_blind
 from trapwatch_edge.sources import replay
 
 AMSTERDAM = ZoneInfo("Europe/Amsterdam")
@@ -122,16 +120,3 @@ def test_a_file_that_is_no_video(tmp_path):
     (tmp_path / "notes.mp4").write_text("hello")
     (problem,) = replay(tmp_path / "notes.mp4", None)
     assert "notes.mp4: not a video" in str(problem)
-
-
-def test_real_frames_are_blind_only_when_washed_out_or_dark(data):
-    sticky = [Photo.open(path) for path in sorted((data / "sequences" / "sticky-card").iterdir())]
-    assert [why_blind(frame) for frame in sticky] == ["washed out", None, "washed out", None]
-    assert why_blind(Photo.from_array(sticky[1].pixels(2) // 8)) == "too dark"
-    assert why_blind(Photo.from_array(sticky[1].pixels(2) // 2)) is None
-    for name in (
-        "sequences/empty-light-trap.jpg",
-        "cards-4tu/train/1024.jpg",
-        "cards-spohf/train/IMG_0267.jpg",
-    ):
-        assert why_blind(Photo.open(data / name)) is None
