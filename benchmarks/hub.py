@@ -1,7 +1,7 @@
 """How fast a full hub stores catches and serves its pages.
 
 python benchmarks/hub.py                          # SQLite; fills runs/hub-benchmark.db once, and reuses it
-python benchmarks/hub.py --db postgres --catches 500000     # a PostgreSQL of its own, which is not kept
+python benchmarks/hub.py --db postgres --catches 1000000 --days 40   # a server of its own, which is not kept
 """
 
 import argparse
@@ -40,7 +40,6 @@ from servers import Started, find_postgres, postgres_server
 
 from daemon.brokers import Mosquitto, find_mosquitto, wait_until
 
-DAYS = 200
 DAY = timedelta(days=1)
 ZONES = ("Europe/Amsterdam", "America/Los_Angeles", "Pacific/Auckland")
 PAGES = (
@@ -93,13 +92,13 @@ def put(database: Database, publications: Iterable[Publication]) -> None:
     store(database, [Delivery(topic, payload.encode()) for topic, payload, _ in publications])
 
 
-def fill(database: Database, fleet: Fleet, catches: int) -> None:
+def fill(database: Database, fleet: Fleet, catches: int, days: int) -> None:
     """A photo a day. The hub stores the first day's catches, and the other days are copies of those."""
-    a_day = max(1, catches // DAYS // len(fleet.seqs))
+    a_day = max(1, catches // days // len(fleet.seqs))
     put(database, fleet.states())
-    for back in range(DAYS - stored(database) // (a_day * len(fleet.seqs)), 0, -1):
+    for back in range(days - stored(database) // (a_day * len(fleet.seqs)), 0, -1):
         start = utc_now() - back * DAY
-        if back == DAYS:
+        if back == days:
             put(database, (one for _ in range(a_day) for one in fleet.catches(start + DAY)))
         else:
             copy_first_day(database, fleet, a_day, start + DAY)
@@ -158,6 +157,7 @@ def main() -> None:
     parser.add_argument("--db", default=str(RUNS / "hub-benchmark.db"), help="a file, a URL, or 'postgres'")
     parser.add_argument("--traps", type=int, default=1000)
     parser.add_argument("--catches", type=int, default=5_000_000, help="to fill it with")
+    parser.add_argument("--days", type=int, default=200, help="to spread those over")
     parser.add_argument("--timed", type=int, default=50_000, help="catches to send through mosquitto")
     args = parser.parse_args()
     with ExitStack() as stack:
@@ -165,7 +165,7 @@ def main() -> None:
             args.db = stack.enter_context(postgres_server(find_postgres(), durable=True))()
         database = stack.enter_context(closing(Database(args.db)))
         fleet = Fleet(database, args.traps)
-        fill(database, fleet, args.catches)
+        fill(database, fleet, args.catches, args.days)
         broker = Mosquitto(find_mosquitto(), Path(stack.enter_context(TemporaryDirectory())))
         broker.start()
         stack.callback(broker.close)
