@@ -13,8 +13,22 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from trapwatch_core.arrays import Pixels
 from trapwatch_core.errors import PhotoError
 
-PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif"}
+PHOTO_SUFFIXES = {
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".heic",
+    ".heif",
+}
 ANNOTATED_SUFFIX = ".annotated.jpg"  # our own pictures, which are not more cards to count
+# Hidden names, a Synology's thumbnails, and the recycle bins of Windows and of network drives.
+_LITTER = (".", "@eaDir", "$RECYCLE.BIN", "#recycle", "@Recycle")
 MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 512 * 2**20
 _TOO_LARGE = "too large for the memory of this machine"
@@ -169,14 +183,14 @@ def _upright(stored: Pixels, orientation: int) -> Pixels:
 
 
 def photos_in(folder: Path) -> list[Path]:
-    """Every photo below a folder, by name. Hidden files and folders are left out."""
+    """Every photo below a folder, by name. What a system keeps there is left out."""
     return sorted(
         path
         for path in folder.rglob("*")
         if path.suffix.lower() in PHOTO_SUFFIXES
         and not path.name.endswith(ANNOTATED_SUFFIX)
         and not path.is_dir()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and not any(part.startswith(_LITTER) for part in path.relative_to(folder).parts)
     )
 
 

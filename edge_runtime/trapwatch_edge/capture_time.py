@@ -17,14 +17,24 @@ _EXIF_TIMES = (
     (_Tag.DateTime, _Tag.SubsecTime, _Tag.OffsetTime),
 )
 # Year first only: 01-02-2024 is two different days on two sides of the Atlantic.
-_DATE = r"(?<!\d)(?P<year>19[789]\d|20\d\d)(?P<gap>[-_.:]?)(?P<month>\d\d)(?P=gap)(?P<day>\d\d)"
+_YEAR = r"(?<!\d)(?P<year>19[789]\d|20\d\d)"
+_DATE = _YEAR + r"(?P<gap>[-_.:]?)(?P<month>\d\d)(?P=gap)(?P<day>\d\d)"
 _CLOCK = r"(?:[-_.T ]{0,3}| at )(?P<hour>\d\d|(?<= )\d(?=[.:]))[-_.:h]?(?P<minute>\d\d)"
 _SECONDS = (
     r"(?:[-_.:m]?(?P<second>\d\d)(?:\.?(?P<fraction>\d+))?)?(?:[\s_]?(?P<half>[AaPp])[Mm](?![a-zA-Z]))?"
 )
 # Seconds are followed by -0001 far more often as a counter than as a zone, so a minus needs its colon.
 _ZONE = r"(?P<zone>Z(?![a-zA-Z])|\+\d\d:?\d\d|-\d\d:\d\d)?"
-_PATTERNS = (re.compile(_DATE + _CLOCK + _SECONDS + _ZONE), re.compile(_DATE + r"(?!\d)"))
+_DATE_IN_TWO = _YEAR + r"_(?P<month>\d\d)(?P<day>\d\d)(?=_\d{6}(?!\d))"  # 2024_0701_130901
+_NO_ZEROS = _YEAR + "".join(  # 2024-7-1_13-9-1
+    rf"[-_.:T ](?P<{field}>\d\d?)(?!\d)" for field in ("month", "day", "hour", "minute", "second")
+)
+_PATTERNS = (
+    re.compile(_DATE + _CLOCK + _SECONDS + _ZONE),
+    re.compile(_DATE_IN_TWO + _CLOCK + _SECONDS),
+    re.compile(_NO_ZEROS),
+    re.compile(_DATE + r"(?!\d)"),
+)
 _ONLY_A_CLOCK = re.compile(r"\d\d([-_.:])\d\d\1\d\d(?!\d)")
 _UNIX_TIME = re.compile(r"(?:^|[-_ ])(1[3-9]\d{8})(?:\.?(\d{3}|\d{6}))?$")  # 2011 to 2033
 

@@ -86,8 +86,8 @@ def test_a_truncated_photo_is_refused_rather_than_half_counted(kind, share):
 
 
 def test_folders_give_their_photos_and_none_of_the_litter(tmp_path):
-    wanted = [tmp_path / "A.JPG", tmp_path / "week 2" / "карта.png"]
-    litter = ["._A.JPG", ".DS_Store", "Thumbs.db", ".trash/old.jpg", "A.annotated.jpg"]
+    wanted = [tmp_path / "A.JPG", tmp_path / "b.jfif", tmp_path / "week 2" / "карта.png"]
+    litter = ["._A.JPG", ".DS_Store", "Thumbs.db", ".trash/old.jpg", "@eaDir/thumb.jpg", "A.annotated.jpg"]
     for path in wanted + [tmp_path / name for name in litter]:
         path.parent.mkdir(exist_ok=True)
         path.touch()
