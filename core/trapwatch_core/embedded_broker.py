@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from socket import socket
+from typing import Any
 
 from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
 from amqtt.broker import Broker
@@ -83,12 +84,19 @@ async def _serve(listener: socket, password: str, started: threading.Event, stop
             "plugins": {f"{__name__}.SharedPassword": {"password": password}},
         }
     )
+    asyncio.get_running_loop().set_exception_handler(_log_unless_timeout)
     await broker.start()
     server = await asyncio.start_server(partial(_welcome, broker), sock=listener)
     started.set()
     await asyncio.to_thread(stop.wait)
     server.close()
     await broker.shutdown()
+
+
+def _log_unless_timeout(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """amqtt times out on each message that a client leaves unacknowledged, which a trap is free to do."""
+    if not isinstance(context.get("exception"), TimeoutError):
+        loop.default_exception_handler(context)
 
 
 async def _welcome(broker: Broker, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -37,8 +37,9 @@ class HungUpError(BrokerError):
 
 
 class _RefusedError(BrokerError):
-    def __init__(self, address: BrokerAddress, reason: ReasonCode) -> None:
-        super().__init__(f"the broker at {address} refused the connection: {reason}")
+    def __init__(self, address: BrokerAddress, reason: ReasonCode, login: Login) -> None:
+        hint = "" if login.username else "; no username is set, and so no password was sent"
+        super().__init__(f"the broker at {address} refused the connection: {reason}{hint}")
         self.reason = reason
 
 
@@ -124,7 +125,7 @@ class Connection:
             client.will_set(will.topic, will.payload, qos=1, retain=will.retain)
         self._dial(session_seconds)
         try:
-            self._await_welcome()
+            self._await_welcome(login)
         except BaseException:
             self.close()
             raise
@@ -147,14 +148,14 @@ class Connection:
             raise BrokerError(f"cannot reach the broker at {self.address}: {reason}") from error
         self._client.loop_start()
 
-    def _await_welcome(self) -> None:
+    def _await_welcome(self, login: Login) -> None:
         try:
             reason, limits = self._next_answer()
         except HungUpError as error:
             guess = "a client certificate that it trusts" if self.address.tls else "mqtts://"
             raise HungUpError(f"{error}; it may want {guess}") from None
         if reason.is_failure:
-            raise _RefusedError(self.address, reason)
+            raise _RefusedError(self.address, reason, login)
         self._largest_packet = getattr(limits, "MaximumPacketSize", 2**28)
         self._most_in_flight = min(getattr(limits, "ReceiveMaximum", MOST_IN_FLIGHT), MOST_IN_FLIGHT)
 

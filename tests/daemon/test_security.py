@@ -97,6 +97,8 @@ def test_a_password_from_a_file_or_the_environment_reaches_no_log(
     (tmp_path / "password").write_bytes(f"{PASSWORD}\r\n".encode("utf-8-sig"))
     assert trap.run(**login, password_file=str(tmp_path / "password")).exit_code == 0
     monkeypatch.setenv("TRAPWATCH_MQTT_PASSWORD", PASSWORD)
+    assert trap.run(broker=mosquitto.url).exit_code == 1
+    assert "no username is set" in trap.problems[-1]
     assert trap.run(**login).exit_code == 0
     assert "s3cret" not in caplog.text + str(trap.problems)
     assert b"s3cret" not in (trap.folder / "ledger.sqlite").read_bytes()
