@@ -12,6 +12,7 @@ from trapwatch_core.arrays import Array, Pixels
 from trapwatch_train.data.examples import Example
 
 _TWINS = 0.93  # correlation of two thumbnails' detail
+_SORTINGS = 64
 
 
 def families(examples: Sequence[Example], pictures: Sequence[Pixels]) -> Array:
@@ -24,13 +25,22 @@ def families(examples: Sequence[Example], pictures: Sequence[Pixels]) -> Array:
     loose = np.array([index for index, example in enumerate(examples) if not example.group], int)
     if len(loose):
         prints = np.stack([_fingerprint(pictures[index]) for index in loose])
-        straight, mirrored = prints.reshape(len(loose), -1), prints[..., ::-1].reshape(len(loose), -1)
-        for start in range(0, len(loose), 1024):
-            block = straight[start : start + 1024]
-            first, second = np.nonzero(np.maximum(block @ straight.T, block @ mirrored.T) > _TWINS)
-            links += zip(loose[first + start], loose[second], strict=True)
+        links += [(loose[first], loose[second]) for first, second in _twins(prints)]
     graph = coo_array((np.ones(len(links)), tuple(np.transpose(links))), shape=(len(examples),) * 2)
     return np.asarray(connected_components(graph, directed=False)[1])
+
+
+def _twins(prints: Array) -> set[tuple[int, int]]:
+    """Comparing all pairs would take minutes on a large set. Sorted by a random hash, twins soon meet."""
+    both_ways = np.concatenate([prints, prints[..., ::-1]]).reshape(2 * len(prints), -1)
+    random, pairs = np.random.default_rng(0), set()
+    for _ in range(_SORTINGS):
+        planes = random.standard_normal((both_ways.shape[1], 32), np.float32)
+        order = np.lexsort(np.packbits(both_ways @ planes > 0, axis=1).T[::-1])
+        ordered = both_ways[order]
+        meetings = np.flatnonzero(np.einsum("ij,ij->i", ordered[:-1], ordered[1:]) > _TWINS)
+        pairs |= set(zip(order[meetings] % len(prints), order[meetings + 1] % len(prints), strict=True))
+    return pairs
 
 
 def _fingerprint(picture: Pixels) -> Array:

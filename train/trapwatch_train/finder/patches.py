@@ -20,6 +20,7 @@ from trapwatch_train.loop import Batch
 
 SIDE = 192
 _ZOOMS = ((0.82, 1.25), (0.65, 2.2), (2.0, 4.0))  # usual, other cameras, close-ups
+_FRAMES_KEPT = 400  # decoded
 _SMALLEST_VISIBLE = 4.0  # pixels a side
 
 
@@ -45,7 +46,7 @@ class Patches:
 
     def draw(self, random: Random) -> list[tuple[Pixels, Boxes, Array]]:
         """Each patch, its boxes, and which of its cells are known to hold nothing else."""
-        chosen = random.choice(len(self.frames), self.batch_size, p=self.odds)
+        chosen = draw_frames(random, self.odds, self.batch_size)
         return [self._patch(random, self.frames[index], self.shrinks[index]) for index in chosen]
 
     def _patch(self, random: Random, frame: Frame, shrink: int) -> tuple[Pixels, Boxes, Array]:
@@ -99,6 +100,12 @@ class Patches:
         return boxes
 
 
+def draw_frames(random: Random, odds: Array, count: int) -> Array:
+    """With more frames than are kept, each serves four times, or decoding would outlast the training."""
+    uses = 1 if len(odds) <= _FRAMES_KEPT else 4
+    return random.choice(len(odds), -(-count // uses), p=odds).repeat(uses)[:count]
+
+
 def working_shrink(frame: Frame) -> int:
     """The scale at which the trap would look at this frame."""
     shrink = first_shrink(frame.width, frame.height)
@@ -107,12 +114,12 @@ def working_shrink(frame: Frame) -> int:
     return shrink
 
 
-@lru_cache(maxsize=400)
+@lru_cache(maxsize=_FRAMES_KEPT)
 def frame_pixels(path: Path, shrink: int) -> Pixels:
     return Photo.open(path).pixels(shrink)
 
 
-@lru_cache(maxsize=400)
+@lru_cache(maxsize=_FRAMES_KEPT)
 def dark_spots(frame: Frame, shrink: int) -> Array:
     """Cells that may hold an unboxed insect: dark spots, on card like that under the boxes.
 

@@ -12,7 +12,7 @@ from trapwatch_core.second_look import EDGE_UNIT, SIDE, WORTH_A_LOOK, close_ups
 from trapwatch_train import augment
 from trapwatch_train.augment import Random
 from trapwatch_train.data.frames import Frame
-from trapwatch_train.finder.patches import Patches, dark_spots, frame_pixels
+from trapwatch_train.finder.patches import Patches, dark_spots, draw_frames, frame_pixels
 from trapwatch_train.layers import crop_features
 from trapwatch_train.loop import Batch
 
@@ -57,9 +57,7 @@ class CloseUps:
         self.odds = odds / odds.sum()
 
     def __call__(self, random: Random) -> Batch:
-        rows = [
-            self._from_frame(random, index) for index in random.choice(len(self.odds), _FRAMES, p=self.odds)
-        ]
+        rows = [self._from_frame(random, index) for index in draw_frames(random, self.odds, _FRAMES)]
         columns = zip(("pixels", "is_insect", "edges"), zip(*rows, strict=True), strict=True)
         return {name: torch.from_numpy(np.concatenate(column)) for name, column in columns}
 
