@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from tqdm import tqdm
 
 from trapwatch_core.arrays import Array
 from trapwatch_core.classifier_input import ClassifierInput
 from trapwatch_train.augment import Random
 from trapwatch_train.data.examples import Labelled
-from trapwatch_train.loop import Batch, Training, cosine, device, fit, mixed_precision
+from trapwatch_train.loop import Batch, Training, cosine, device, fit, is_leader, mixed_precision
 from trapwatch_train.mmfgt.feeding import Feed, feed_for
 from trapwatch_train.mmfgt.network import Mmfgt, Seen, Standardise
 from trapwatch_train.mmfgt.settings import MmfgtSettings
@@ -90,7 +91,8 @@ def embed(network: Mmfgt, feed: ClassifierInput, texts: Sequence[str]) -> Tensor
     features = {"": torch.zeros(network.text.width)}
     distinct = sorted(set(texts) - {""}, key=lambda text: (len(text), text))
     with torch.no_grad(), mixed_precision():
-        for start in range(0, len(distinct), 16):
+        starts = range(0, len(distinct), 16)
+        for start in tqdm(starts, "texts", disable=not is_leader(), mininterval=2, delay=2):
             tokens, mask = (
                 torch.tensor(a).to(device()) for a in feed.tokenise(distinct[start : start + 16]).values()
             )
