@@ -99,3 +99,13 @@ def test_calibration_leans_towards_bycatch_when_too_much_of_it_is_named_a_pest(j
     before = false_pests()
     calibrate(head, draw(3000), truth, CLASSES)
     assert false_pests() < before / 2
+
+
+def test_a_stranger_like_one_odd_memory_is_less_familiar_than_an_insect_like_many():
+    def near(direction, count):
+        return functional.normalize(direction + 0.06 * torch.randn(count, 256))
+
+    torch.manual_seed(0)
+    head, (usual, odd) = Head(1, 40, 256), functional.normalize(torch.randn(2, 256))
+    head.memory[0] = torch.cat([near(usual, 39), near(odd, 1)])
+    assert head(near(usual, 50))[:, -1].min() > head(near(odd, 50))[:, -1].max()

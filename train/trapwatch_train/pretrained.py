@@ -32,19 +32,17 @@ def train_only_last_blocks(backbone: nn.Module, count: int | None) -> None:
         weight.requires_grad_(False)
 
 
-def freeze_fine_layers(backbone: Any) -> list[nn.Module]:
+def freeze_fine_layers(backbone: Any) -> None:
     """Those down to an eighth of the picture's size: they take most of the time, and have least to learn."""
     fine = [stage["module"] for stage in backbone.feature_info if stage["reduction"] <= 8]
     layers = [
         layer for layer in backbone.modules() if not any(layer.children()) or list(layer.parameters(False))
     ]
     if not fine:
-        return []
+        return
     last = [layer for layer in backbone.get_submodule(fine[-1]).modules() if layer in layers][-1]
-    frozen = layers[: layers.index(last) + 1]
-    for layer in frozen:
+    for layer in layers[: layers.index(last) + 1]:
         layer.requires_grad_(False)
-    return frozen
 
 
 class Normalise(nn.Module):

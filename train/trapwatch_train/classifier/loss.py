@@ -20,15 +20,10 @@ def label_loss(logits: Tensor, allowed: Tensor) -> Tensor:
 
 
 class StudentLoss(nn.Module):
-    def __init__(self, student: Student, teacher_width: int, freeze_norms: bool) -> None:
+    def __init__(self, student: Student, teacher_width: int) -> None:
         super().__init__()
-        self.student, self.freeze_norms = student, freeze_norms
+        self.student = student
         self.as_teacher = nn.Linear(GIST, teacher_width) if teacher_width else None
-
-    def train(self, mode: bool = True) -> "StudentLoss":
-        super().train(mode)
-        self.student.embedder.train(mode and not self.freeze_norms)
-        return self
 
     def forward(self, batch: Batch) -> Tensor:
         """The views that teachers have seen come first in the batch."""

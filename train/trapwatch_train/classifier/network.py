@@ -14,6 +14,7 @@ from trapwatch_train.pretrained import Normalise, freeze_fine_layers, timm_backb
 
 GIST = 128  # numbers that the head boils an embedding down to
 _LENGTH = 8.0  # of a vector that a layer of the head reads; sets how fast it grows confident
+_FOCUS = 14.0  # on the nearest memories, as against a blend of all
 _MOST_REMEMBERED, _MOST_NUMBERS = 640, 600_000  # embeddings, and their size in all
 
 
@@ -38,13 +39,11 @@ class TimmEmbedder(nn.Module):
         self.features = timm_backbone(name, pretrained, num_classes=0)
         self.normalise = Normalise(self.features)
         self.width: int = self.features.head_hidden_size
-        self.frozen = freeze_fine_layers(self.features)
+        freeze_fine_layers(self.features)
 
     def train(self, mode: bool = True) -> "TimmEmbedder":
-        super().train(mode)
-        for layer in self.frozen:
-            layer.training = False
-        return self
+        """Norms keep their pretrained statistics. New ones cost accuracy, and make strangers familiar."""
+        return super().train(False)
 
     def forward(self, pixels: Tensor) -> Tensor:
         with torch.autocast("cpu", enabled=False):  # depthwise layers are slower in bfloat16
@@ -80,9 +79,12 @@ class Head(nn.Module):
 
     def forward(self, embedding: Tensor) -> Tensor:
         """Each class's probability, and then the familiarity."""
-        memory = self.memory.flatten(0, 1).float()
-        likeness = functional.normalize(embedding.float()) @ memory.T / memory.norm(dim=1).clamp(min=1e-6)
-        return torch.cat([self.logits(embedding).softmax(1), likeness.amax(1, keepdim=True)], 1)
+        direction = functional.normalize(embedding.float())
+        memory = functional.normalize(self.memory.flatten(0, 1).float())
+        # A stranger may resemble one odd memory, but seldom the blend of all those near it.
+        blend = (functional.linear(direction, memory) * _FOCUS).softmax(1) @ memory
+        familiarity = (functional.normalize(blend) * direction).sum(1, keepdim=True)
+        return torch.cat([self.logits(embedding).softmax(1), familiarity], 1)
 
 
 class Student(nn.Module):

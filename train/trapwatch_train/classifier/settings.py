@@ -19,7 +19,6 @@ class ClassifierSettings(NamingSettings):
     steps: int | None = Field(default=None, gt=0)
     batch_size: int | None = Field(default=None, gt=1)
     learning_rate: float | None = Field(default=None, gt=0)
-    freeze_norms: bool | None = None  # keep the pretrained statistics; default: for few, small crops
 
     teachers: list[Path] = []  # runs
     lessons: int | None = Field(default=None, gt=0)  # views that the teachers are shown

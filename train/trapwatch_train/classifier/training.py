@@ -90,9 +90,7 @@ def train_classifier(settings: ClassifierSettings, run: Path) -> NamingModel:
         return batch | {key: torch.cat([batch[key], new]) if lessons else new for key, new in fresh.items()}
 
     model = NamingModel(student, classes, side, full_detail=settings.full_detail)
-    objective = StudentLoss(
-        student, lessons["features"].shape[1] if lessons else 0, bool(settings.freeze_norms)
-    )
+    objective = StudentLoss(student, lessons["features"].shape[1] if lessons else 0)
     optimisers, steps = _optimisers(objective, settings), cast(int, settings.steps)
     job = Training(
         objective, optimisers, make_batch, steps, settings.seed, "classifier", lambda: model.score(held_back)
@@ -126,16 +124,12 @@ def _resolve(settings: ClassifierSettings, training: Labelled) -> ClassifierSett
     """Fill in what depends on the data and the hardware."""
     is_plain, on_gpu = settings.backbone == PLAIN, device().type == "cuda"
     side = settings.side or (48 if is_plain else side_for(training.pictures))
-    # Changed more gently, the network keeps the features by which it knows an insect to be unfamiliar.
-    is_few = not is_plain and side < LARGEST_SIDE and len(training) < 1000
-    freeze_norms = is_few if settings.freeze_norms is None else settings.freeze_norms
     affordable = 1500 if on_gpu else 800 * (LARGEST_SIDE / side) ** 2
     defaults = {
         "side": side,
-        "freeze_norms": freeze_norms,
         "batch_size": 64 if is_plain else 32,
         "steps": 6000 if is_plain else int(np.clip(3 * len(training), 200, min(affordable, 4000))),
-        "learning_rate": 0.01 if is_plain else 1e-4 if freeze_norms else 5e-4,
+        "learning_rate": 0.01 if is_plain else 1e-4,  # more, and it forgets what makes an insect unfamiliar
         "lessons": int(np.clip(4 * len(training), 256, 1024)) * (8 if on_gpu else 1),
     }
     return settings.model_copy(update={key: getattr(settings, key) or defaults[key] for key in defaults})
