@@ -1,7 +1,6 @@
 """`teach` from a few real crops a class, judged on other cards, beside a linear probe on DINOv2-small."""
 
 import time
-from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 from shared import RUNS, data_folder, print_table, write_examples
 from trapwatch import Recogniser
+from trapwatch_core.bundle import UNKNOWN
 from trapwatch_core.crops import to_squares
 from trapwatch_export.teaching import TeachSettings, teach
 from trapwatch_train.data.examples import Example, read_examples, read_pictures
@@ -18,12 +18,13 @@ from trapwatch_train.pretrained import Normalise, timm_backbone
 
 FOLDER = RUNS / "teaching" / "crops"
 TAXA = ["Macrolophus", "Nesidiocoris", "whitefly"]
+SAME_CARDS = {"1016", "1048", "1058"}  # other photos of cards that cards-4tu shows
 
 
 @cache
-def boxed(name: str) -> tuple[Example, ...]:
-    """The insects that people boxed on the test cards, which no crop of crops-4tu comes from."""
-    return tuple(one for one in read_examples([data_folder() / name]) if one.split == "test")
+def boxed(name: str, split: str) -> tuple[Example, ...]:
+    """The insects that people boxed on these cards."""
+    return tuple(one for one in read_examples([data_folder() / name]) if one.split == split)
 
 
 @cache
@@ -34,36 +35,45 @@ def probe_features(examples: tuple[Example, ...]) -> np.ndarray:
         return torch.cat([dino(Normalise(dino)(batch)) for batch in squares.split(8)]).numpy()
 
 
-def one_draw(per_class: int, seed: int) -> list[float]:
-    """Errors of the probe, errors of ours, unknowns, false pests per 1,000 bycatch, and minutes."""
-    crops, random, test = (
-        read_examples([data_folder() / "crops-4tu"]),
-        np.random.default_rng(seed),
-        boxed("cards-4tu"),
-    )
+def draw(per_class: int, seed: int) -> tuple[Example, ...]:
+    """Crops from none of the cards that are judged."""
+    judged = {one.group for one in boxed("cards-4tu", "train")} | SAME_CARDS
+    crops = [one for one in read_examples([data_folder() / "crops-4tu"]) if one.group not in judged]
     by_class = [[one for one in crops if one.label == taxon] for taxon in TAXA]
-    chosen = tuple(own[index] for own in by_class for index in random.permutation(len(own))[:per_class])
-    truth = np.array([one.label for one in test])
-    probe = LogisticRegression(max_iter=1000).fit(probe_features(chosen), [one.label for one in chosen])
+    random = np.random.default_rng(seed)
+    return tuple(own[index] for own in by_class for index in random.permutation(len(own))[:per_class])
 
-    bundle, start = FOLDER / f"{per_class}-{seed}.trapmodel", time.perf_counter()
+
+def one_draw(per_class: int, seed: int) -> dict[str, float]:
+    chosen, bundle = draw(per_class, seed), FOLDER / f"{per_class}-{seed}.trapmodel"
     if not bundle.exists():
-        table = write_examples(chosen, bundle.with_suffix(".csv"))
-        (FOLDER / "classes.csv").write_text("label,role\nMacrolophus,beneficial\nNesidiocoris,beneficial\n")
-        teach(TeachSettings(data=[table]), bundle)
-    minutes = (time.perf_counter() - start) / 60
+        start = time.perf_counter()
+        teach(TeachSettings(data=[write_examples(chosen, bundle.with_suffix(".csv"))]), bundle)
+        print(f"teach took {(time.perf_counter() - start) / 60:.1f} minutes for {len(chosen)} crops")
+    probe = LogisticRegression(max_iter=1000).fit(probe_features(chosen), [one.label for one in chosen])
+    figures = {}
     with Recogniser(bundle) as ours:
-        namings, bycatch = (ours.name_crops(read_pictures(own, 128)) for own in (test, boxed("cards-spohf")))
-    return [
-        (probe.predict(probe_features(test)) != truth).sum(),
-        (np.array([max(one.scores, key=one.scores.get) for one in namings]) != truth).sum(),
-        sum(one.label == "unknown" for one in namings),
-        1000 * np.mean([one.label == "whitefly" for one in bycatch]),
-        minutes,
-    ]
+        for split in ("test", "train"):
+            insects = boxed("cards-4tu", split)
+            truth, namings = (
+                np.array([one.label for one in insects]),
+                ours.name_crops(read_pictures(insects, 128)),
+            )
+            guesses = [max(one.scores, key=one.scores.get) for one in namings]
+            figures |= {
+                f"Probe's errors, {split}": (probe.predict(probe_features(insects)) != truth).sum(),
+                f"Our errors, {split}": (guesses != truth).sum(),
+                f"Unknown, {split}": sum(one.label == UNKNOWN for one in namings),
+            }
+        bycatch = [one.label for one in ours.name_crops(read_pictures(boxed("cards-spohf", "test"), 128))]
+    return figures | {
+        "Bycatch named whitefly, per 1,000": 1000 * bycatch.count("whitefly") / len(bycatch),
+        "Bycatch named at all, per 1,000": 1000 - 1000 * bycatch.count(UNKNOWN) / len(bycatch),
+    }
 
 
-def crops(seeds: Iterable[int] = range(2)) -> None:
-    rows = ([size, *np.mean([one_draw(size, seed) for seed in seeds], axis=0).round(1)] for size in (5, 20))
-    header = ["Crops a class", "Probe's errors", "Our errors", "Unknown", "False pests per 1,000", "Minutes"]
-    print_table(header, rows)
+def crops() -> None:
+    """The draws that settings were chosen on have lower seeds."""
+    few, more = ([one_draw(size, seed) for seed in range(10, 14)] for size in (5, 20))
+    rows = ([key, *(f"{np.mean([one[key] for one in own]):.1f}" for own in (few, more))] for key in few[0])
+    print_table(["Mean of four draws", "5 crops a class", "20 crops a class"], rows)

@@ -1,41 +1,65 @@
-"""Trains the peer's finder on the training cards of cards-spohf, in its own environment. It wants a GPU.
+"""Trains the peer's finder on the training cards of cards-spohf, in the peer's own environment.
 
-`.venv-peer/bin/python benchmarks/peer_training.py yolo11n EPOCHS`. Like ours, it starts from random weights.
+`.venv-peer/bin/python benchmarks/peer_training.py yolo26n MINUTES`. Like ours, it starts from random weights
+and learns from patches, which gives a CPU ten times as many steps as whole cards would.
 """
 
 import json
 import shutil
 import sys
+from itertools import product
+from pathlib import Path
 
+import cv2
+import numpy as np
 from ultralytics import YOLO
 
+from peer import FRAME
 from shared import RUNS, data_folder
 
+PATCH = 256
+
+
+def write_patches(card: Path, boxes: np.ndarray, folder: Path) -> None:
+    """At the scale at which the peer is timed. `boxes` are COCO's: x, y, width, height."""
+    pixels = cv2.imread(str(card))
+    scale = max(FRAME) / max(pixels.shape)
+    pixels, boxes = cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA), boxes * scale
+    folder.mkdir(parents=True, exist_ok=True)
+    for top, left in product(*(range(0, side - PATCH + 1, PATCH) for side in pixels.shape[:2])):
+        start = boxes[:, :2] - (left, top)
+        start, end = start.clip(0, PATCH), (start + boxes[:, 2:]).clip(0, PATCH)
+        is_mostly_inside = (end - start).prod(axis=1) > 0.4 * boxes[:, 2:].prod(axis=1)
+        rows = np.c_[np.zeros(len(boxes)), (start + end) / 2, end - start][is_mostly_inside] / PATCH
+        name = folder / f"{card.stem}-{top}-{left}"
+        cv2.imwrite(f"{name}.png", pixels[top : top + PATCH, left : left + PATCH])
+        np.savetxt(f"{name}.txt", rows, "%g")
+
+
 if __name__ == "__main__":
-    name, epochs = sys.argv[1], int(sys.argv[2])
+    name, minutes = sys.argv[1], float(sys.argv[2])
     cards, folder = data_folder() / "cards-spohf" / "train", RUNS / "peer" / "trained" / name
     coco = json.loads(next(cards.glob("*.json")).read_text())
     for number, image in enumerate(coco["images"]):
-        split, width, height = folder / ("train" if number % 10 else "val"), image["width"], image["height"]
-        split.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(cards / image["file_name"], split / f"{number}.jpg")
-        boxes = (map(float, note["bbox"]) for note in coco["annotations"] if note["image_id"] == image["id"])
-        rows = (
-            f"0 {(x + w / 2) / width} {(y + h / 2) / height} {w / width} {h / height}" for x, y, w, h in boxes
-        )
-        (split / f"{number}.txt").write_text("\n".join(rows))
+        boxes = [note["bbox"] for note in coco["annotations"] if note["image_id"] == image["id"]]
+        split = folder / ("train" if number % 20 else "val")
+        write_patches(cards / image["file_name"], np.array(boxes, float).reshape(-1, 4), split)
     description = {"path": str(folder), "train": "train", "val": "val", "names": ["insect"]}
     (folder / "data.yaml").write_text(json.dumps(description))
     model = YOLO(f"{name}.yaml")
-    # Ultralytics checks mixed precision on weights that it downloads.
-    options = {
-        "imgsz": 1024,
-        "batch": 8,
-        "nbs": 8,
-        "flipud": 0.5,
-        "cache": True,
-        "amp": False,
-        "plots": False,
-    }
-    model.train(data=folder / "data.yaml", epochs=epochs, project=folder, val=False, workers=6, **options)
-    shutil.copyfile(model.trainer.last, folder.with_suffix(".pt"))
+    model.train(
+        data=folder / "data.yaml",
+        project=folder,
+        time=minutes / 60,
+        imgsz=PATCH,
+        batch=8,
+        nbs=8,
+        warmup_epochs=1,
+        close_mosaic=2,
+        scale=0.25,
+        flipud=0.5,
+        cache=True,
+        amp=False,  # Ultralytics checks mixed precision on weights that it downloads
+        plots=False,
+    )
+    shutil.copyfile(model.trainer.best, folder.with_suffix(".pt"))

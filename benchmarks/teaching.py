@@ -23,7 +23,6 @@ from trapwatch_export.teaching import TeachSettings, teach
 from trapwatch_train import runs
 from trapwatch_train.data.examples import read_examples, read_pictures
 from trapwatch_train.kinds import train
-from trapwatch_train.mmfgt.settings import DINOV2_SMALL
 
 FOLDER = RUNS / "teaching"
 
@@ -78,24 +77,19 @@ def agri12() -> None:
     """The teacher reads the captions. The student is judged on the photos alone."""
     data, bundle = data_folder() / "agri12", FOLDER / "agri12.trapmodel"
     if not bundle.exists():
-        teach(TeachSettings(data=[data], teacher=DINOV2_SMALL), bundle)
+        teach(TeachSettings(data=[data]), bundle, keep_runs=True)
     row = ["Student", accuracy(bundle, data, "pest or not"), on_the_trap(bundle)]
     print_table(["agri12", "Pest or not", "On the trap"], [row])
 
 
-def unknown(draw: int = 2) -> None:
-    """Four of the twelve groups are left out of training, and the rest give a fifth of their photos."""
+def unknown(draw: int = 3) -> None:
+    """Four of the twelve groups are left out of training. Settings were chosen on draw 2."""
     examples = read_examples([data_folder() / "agri12"])
     left_out = set(np.random.default_rng(draw).permutation(sorted({one.label for one in examples}))[8:])
     known = [replace(one, text="") for one in examples if one.split == "train" and one.label not in left_out]
-    known, bundle = known[::5], FOLDER / f"unknown-{draw}.trapmodel"
+    bundle = FOLDER / f"unknown-{draw}.trapmodel"
     if not bundle.exists():
-        teach(
-            TeachSettings(
-                data=[write_examples(known, bundle.with_suffix(".csv"))], teacher=DINOV2_SMALL, steps=300
-            ),
-            bundle,
-        )
+        teach(TeachSettings(data=[write_examples(known, bundle.with_suffix(".csv"))]), bundle)
     opened = Bundle.open(bundle)
     part, test = opened.manifest.classifier, [one for one in examples if one.split == "test"]
     crops, is_known = read_pictures(test, part.side), np.array([one.label not in left_out for one in test])
