@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from drawn import COLOURS, NOTES, draw_crop, write_captioned
 from trapwatch.main import main
-from trapwatch_train.classifier.calibration import calibrate
+from trapwatch_train.classifier.calibration import calibrate, lean_towards_bycatch
 from trapwatch_train.classifier.lessons import take_lessons
 from trapwatch_train.classifier.network import GIST, Head
 from trapwatch_train.classifier.views import Pool, Views
@@ -84,21 +84,24 @@ def test_calibration_makes_confidence_true_and_names_nineteen_in_twenty(judged):
         return float(confidence.mean() - (answers.numpy() == truth).mean())
 
     assert overconfidence() > 0.04
-    least = calibrate(head, draw(3000), truth, [Class(label=label, role="pest") for label in "abc"])
+    least = calibrate(head, draw(3000), truth)
     assert abs(overconfidence()) < 0.02
     assert 0.95 <= (head(draw(3000))[:, 3] >= least).float().mean() < 0.99
 
 
 @torch.no_grad()
-def test_calibration_leans_towards_bycatch_when_too_much_of_it_is_named_a_pest(judged):
+def test_leaning_towards_bycatch_halves_the_false_pests_and_loses_few_real_ones(judged):
     head, draw, truth = judged
+    calibrate(head, draw(3000), truth)
+    unseen = draw(3000)
 
-    def false_pests():
-        return float((head(draw(3000))[truth == 2, :3].argmax(1) != 2).float().mean())
+    def named_a_pest():
+        is_named = head(unseen)[:, :3].argmax(1).numpy() != 2
+        return is_named[truth == 2].mean(), is_named[truth != 2].mean()
 
-    before = false_pests()
-    calibrate(head, draw(3000), truth, CLASSES)
-    assert false_pests() < before / 2
+    false, real = named_a_pest()
+    lean_towards_bycatch(head, draw(3000), truth, CLASSES)
+    assert named_a_pest()[0] < false / 2 and named_a_pest()[1] > 0.93 * real
 
 
 def test_a_stranger_like_one_odd_memory_is_less_familiar_than_an_insect_like_many():

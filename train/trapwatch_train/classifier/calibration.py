@@ -19,6 +19,7 @@ FALSE_PESTS_ALLOWED = 0.005  # share of the held-back bycatch
 _STRANGE_SHARE = 0.04  # of the insects that it knows, to leave room under the 5% that is promised
 FEWEST_TO_CALIBRATE = 24
 _MOST_LEAN = 2.0  # towards bycatch, in logits
+_PESTS_GIVEN_UP = 0.05  # the most that leaning may cost
 
 
 def memories(pool: Pool, views: Views, count: int, random: Random) -> list[Pixels]:
@@ -28,25 +29,38 @@ def memories(pool: Pool, views: Views, count: int, random: Random) -> list[Pixel
 
 
 @torch.no_grad()
-def calibrate(head: Head, held_back: Tensor, truth: Array, classes: list[Class]) -> float:
+def calibrate(head: Head, held_back: Tensor, truth: Array) -> float:
     """Changes the head in place, given held-back embeddings. Returns the least familiarity that is named."""
     sharpness = _sharpness(head.logits(held_back), torch.from_numpy(truth))
-    if len(set(truth)) < len(classes):  # with no real debris among them, the hardest cases are missing
+    if (
+        len(set(truth)) < head.linear.out_features
+    ):  # with no real debris among them, the hardest cases are missing
         sharpness = min(sharpness, 1)
     head.linear.weight.mul_(sharpness)
     head.linear.bias.mul_(sharpness)
-    is_pest = torch.tensor([one.role == "pest" for one in classes])
-    is_bycatch = torch.tensor([one.role in ("other", "debris") for one in classes])
-    bycatch = head.logits(held_back)[is_bycatch[truth]]
-    if is_pest.any() and len(bycatch) >= FEWEST_TO_CALIBRATE:
-        lead = bycatch[:, is_pest].amax(1) - bycatch[:, is_bycatch].amax(1)
-        head.linear.bias[is_bycatch] += lead.quantile(1 - FALSE_PESTS_ALLOWED).clamp(0, _MOST_LEAN)
 
     familiarity = head(held_back)[:, -1].numpy()
     # Each class weighs the same, or plentiful bycatch would set the threshold for a rare pest.
     order, weights = familiarity.argsort(), np.maximum(np.bincount(truth), 10)[truth] ** -1.0
     shares = weights[order].cumsum() / weights.sum()
     return round(float(familiarity[order][max(np.searchsorted(shares, _STRANGE_SHARE) - 1, 0)]) - 0.001, 3)
+
+
+@torch.no_grad()
+def lean_towards_bycatch(head: Head, held_back: Tensor, truth: Array, classes: list[Class]) -> None:
+    """A card holds far more bycatch than pests, so a small share of it would outnumber them."""
+    is_pest = torch.tensor([one.role == "pest" for one in classes])
+    is_bycatch = torch.tensor([one.role in ("other", "debris") for one in classes])
+    if not is_pest[truth].any() or is_bycatch[truth].sum() < FEWEST_TO_CALIBRATE:
+        return
+    logits = head.logits(held_back)
+    lead = logits[:, is_pest].amax(1) - logits[:, is_bycatch].amax(1)
+    needed, named = (
+        lead[is_bycatch[truth]].quantile(1 - FALSE_PESTS_ALLOWED),
+        lead[is_pest[truth] & (lead > 0)],
+    )
+    affordable = named.quantile(_PESTS_GIVEN_UP) if len(named) else torch.zeros(())
+    head.linear.bias[is_bycatch] += torch.minimum(needed, affordable).clamp(0, _MOST_LEAN)
 
 
 @torch.no_grad()

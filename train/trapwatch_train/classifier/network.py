@@ -15,7 +15,7 @@ from trapwatch_train.pretrained import Normalise, freeze_fine_layers, timm_backb
 GIST = 128  # numbers that the head boils an embedding down to
 _LENGTH = 8.0  # of a vector that a layer of the head reads; sets how fast it grows confident
 _FOCUS = 14.0  # on the nearest memories, as against a blend of all
-_MOST_REMEMBERED, _MOST_NUMBERS = 640, 600_000  # embeddings, and their size in all
+_MOST_REMEMBERED, _MOST_NUMBERS = 640, 580_000  # embeddings, and their size in all
 
 
 class PlainEmbedder(nn.Module):

@@ -1,6 +1,7 @@
 """Trains the trap's crop classifier, alone or from teachers."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from trapwatch_train.classifier.calibration import (
     FEWEST_TO_CALIBRATE,
     calibrate,
     guess_min_familiarity,
+    lean_towards_bycatch,
     memories,
 )
 from trapwatch_train.classifier.lessons import check_teacher, take_lessons
@@ -82,8 +84,9 @@ def train_classifier(settings: ClassifierSettings, run: Path) -> NamingModel:
         del teachers, models
 
     def make_batch(random: Random) -> Batch:
-        """Half are the teachers' views. The rest are new, so that the student cannot learn them by heart."""
-        taught = batch_size // 2 if lessons else 0
+        """Up to half are the teachers' views. The rest are new, lest the student learns those by heart."""
+        share = min(len(lessons["pixels"]) / len(training), 0.5) if lessons else 0
+        taught = math.ceil(share * batch_size)
         fresh = views.as_batch(views.draw(random, batch_size - taught))
         rows = random.integers(len(lessons.get("pixels", [0])), size=taught)
         batch = {key: column[rows] for key, column in lessons.items()}
@@ -101,12 +104,14 @@ def train_classifier(settings: ClassifierSettings, run: Path) -> NamingModel:
     for memory, pool in zip(head.memory, pools, strict=True):
         memory.copy_(_embed(student, memories(pool, views, len(memory), random), side))
     model.min_familiarity = 1.0
+    is_on_cards = bool(frames) or are_on_cards(held_back.pictures)
     if is_judged := len(held_back) >= FEWEST_TO_CALIBRATE:
-        model.min_familiarity = calibrate(
-            head, _embed(student, held_back.pictures, side), model.truth(held_back), classes
-        )
+        embeddings, truth = _embed(student, held_back.pictures, side), model.truth(held_back)
+        model.min_familiarity = calibrate(head, embeddings, truth)
+        if is_on_cards:
+            lean_towards_bycatch(head, embeddings, truth, classes)
     # The next card never looks like the last, and a pest named `unknown` for that reason raises no alert.
-    if not is_judged or are_on_cards(held_back.pictures):
+    if not is_judged or is_on_cards:
         species = class_pools(held_back if is_judged else training, classes)
         elsewhere = Views(species, mined.cards, side).draw(random, 512)
         embeddings = _embed(student, [view.pixels for view in elsewhere], side)
@@ -129,7 +134,8 @@ def _resolve(settings: ClassifierSettings, training: Labelled) -> ClassifierSett
         "side": side,
         "batch_size": 64 if is_plain else 32,
         "steps": 6000 if is_plain else int(np.clip(3 * len(training), 200, min(affordable, 4000))),
-        "learning_rate": 0.01 if is_plain else 1e-4,  # more, and it forgets what makes an insect unfamiliar
+        # On few photos, a high rate makes it forget the features by which an insect is unfamiliar.
+        "learning_rate": 0.01 if is_plain else 1e-4 * float(np.clip(len(training) / 1000, 1, 3)),
         "lessons": int(np.clip(4 * len(training), 256, 1024)) * (8 if on_gpu else 1),
     }
     return settings.model_copy(update={key: getattr(settings, key) or defaults[key] for key in defaults})
