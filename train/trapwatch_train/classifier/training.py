@@ -1,7 +1,6 @@
 """Trains the trap's crop classifier, alone or from teachers."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -84,9 +83,8 @@ def train_classifier(settings: ClassifierSettings, run: Path) -> NamingModel:
         del teachers, models
 
     def make_batch(random: Random) -> Batch:
-        """Up to half are the teachers' views. The rest are new, lest the student learns those by heart."""
-        share = min(len(lessons["pixels"]) / len(training), 0.5) if lessons else 0
-        taught = math.ceil(share * batch_size)
+        """Half are the teachers' views. The rest are new, so that the student cannot learn them by heart."""
+        taught = batch_size // 2 if lessons else 0
         fresh = views.as_batch(views.draw(random, batch_size - taught))
         rows = random.integers(len(lessons.get("pixels", [0])), size=taught)
         batch = {key: column[rows] for key, column in lessons.items()}
@@ -134,8 +132,8 @@ def _resolve(settings: ClassifierSettings, training: Labelled) -> ClassifierSett
         "side": side,
         "batch_size": 64 if is_plain else 32,
         "steps": 6000 if is_plain else int(np.clip(3 * len(training), 200, min(affordable, 4000))),
-        # On few photos, a high rate makes it forget the features by which an insect is unfamiliar.
-        "learning_rate": 0.01 if is_plain else 1e-4 * float(np.clip(len(training) / 1000, 1, 3)),
+        # At a higher rate, a pretrained network forgets the features by which an insect is unfamiliar.
+        "learning_rate": 0.01 if is_plain else 1e-4,
         "lessons": int(np.clip(4 * len(training), 256, 1024)) * (8 if on_gpu else 1),
     }
     return settings.model_copy(update={key: getattr(settings, key) or defaults[key] for key in defaults})
