@@ -2,6 +2,7 @@
 
 import time
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -77,3 +78,25 @@ def crops() -> None:
     few, more = ([one_draw(size, seed) for seed in range(10, 14)] for size in (5, 20))
     rows = ([key, *(f"{np.mean([one[key] for one in own]):.1f}" for own in (few, more))] for key in few[0])
     print_table(["Mean of four draws", "5 crops a class", "20 crops a class"], rows)
+
+
+def adding_on_cards() -> None:
+    """A bundle of two taxa, from 20 crops each, gets the third from five. Judged on all ten cards."""
+    insects = boxed("cards-4tu", "train") + boxed("cards-4tu", "test")
+    truth, pictures = np.array([one.label for one in insects]), read_pictures(insects, 128)
+
+    def named_right(bundle: Path) -> dict[str, int]:
+        with Recogniser(bundle) as recogniser:
+            told = np.array([one.label for one in recogniser.name_crops(pictures)])
+        return {taxon: (told[truth == taxon] == taxon).sum() for taxon in TAXA}
+
+    def row(new: str) -> list[str]:
+        base, more = FOLDER / f"without-{new}.trapmodel", FOLDER / f"with-{new}.trapmodel"
+        old, five = [x for x in draw(20, 10) if x.label != new], [x for x in draw(5, 10) if x.label == new]
+        if not base.exists():
+            teach(TeachSettings(data=[write_examples(old, base.with_suffix(".csv"))]), base)
+        teach(TeachSettings(data=[write_examples(five, more.with_suffix(".csv"))], base=base), more)
+        before, after = named_right(base), named_right(more)
+        return [new, *(f"{before[x]} to {after[x]} of {(truth == x).sum()}" for x in TAXA)]
+
+    print_table(["Added", *TAXA], map(row, ["whitefly", "Nesidiocoris"]))

@@ -130,4 +130,6 @@ def adding() -> None:
 
 
 if __name__ == "__main__":
-    run_experiments(tomato8, tomato8_alone, agri12, unknown, few_crops.crops, adding)
+    run_experiments(
+        tomato8, tomato8_alone, agri12, unknown, few_crops.crops, adding, few_crops.adding_on_cards
+    )
