@@ -16,6 +16,7 @@ from trapwatch_train.loop import Batch, Training, fit
 
 _VIEWS = 400  # of each class that is taught
 _OLD_WEIGHT = 4.0  # an old insect under a new name is a false count, so it costs more than a new one missed
+_STRAY = 0.4  # of the way from a memory to a new class
 _PULL = 0.01  # towards the old weights
 
 
@@ -57,15 +58,22 @@ def extend(old: Head, pools: list[Pool], embed: Embed, side: int) -> Head:
         room = remembered if number >= known else min(2 * len(pools[number].crops), remembered // 2)
         head.memory[number, random.permutation(remembered)[:room]] = embeddings[:room].half()
 
-    everything = {
-        "new": torch.cat(list(taught.values())),
-        "truth": torch.cat([torch.full((len(own),), number) for number, own in taught.items()]),
-        "old": memory,
-        "answers": answers,
-    }
+    new = torch.cat(list(taught.values()))
+    truth = torch.cat([torch.full((len(own),), number) for number, own in taught.items()])
+    newcomers = functional.normalize(new[truth >= known])
 
-    def make_batch(_: Random) -> Batch:
-        return everything
+    def make_batch(random: Random) -> Batch:
+        """Old insects on another card stray from the memories, so the way to a new class stays theirs."""
+        strays = memory
+        if len(newcomers):
+            towards = newcomers[random.integers(len(newcomers), size=len(memory))]
+            strays = memory.lerp(towards * memory.norm(dim=1, keepdim=True), _STRAY)
+        return {
+            "new": new,
+            "truth": truth,
+            "old": torch.cat([memory, strays]),
+            "answers": answers.repeat(2, 1),
+        }
 
     optimiser = torch.optim.Adam(head.added.requires_grad_().parameters(), 0.03)
     with tempfile.TemporaryDirectory() as run:  # it takes seconds, so there is nothing to resume
