@@ -1,6 +1,7 @@
 """trapwatch beside Ultralytics YOLO11n and YOLO26n, from JPEG file to boxes and to names: `make benchmark`.
 
-Both sides get the cores that this process may use; narrow them with taskset.
+Both sides get the cores that this process may use; narrow them with taskset. Arguments name the peers to
+time, such as "YOLO26n, OpenVINO INT8"; the default is all.
 """
 
 import json
@@ -70,7 +71,7 @@ def compare(frames: list[Frame], recogniser: Recogniser) -> None:
     days = [arrivals(Card(frame.path), CALM) for frame in frames if len(frame.boxes) > 40][:3]
     insects = np.mean([len(recogniser.detect(card)) for card in cards["cards"]])
     print(f"{len(cards['cards'])} cards of 3 MP, {insects:.0f} insects on average")
-    peers, rounds = ask_peer(cards, frames, recogniser), [time_ours(cards, days, recogniser)]
+    peers, rounds = ask_peer(cards, frames, recogniser, *sys.argv[1:]), [time_ours(cards, days, recogniser)]
     fastest = sorted(peers, key=lambda side: peers[side]["times"]["name"])[:2]
     for _ in range(2):
         for side, again in ask_peer(cards, [], recogniser, *fastest).items():
