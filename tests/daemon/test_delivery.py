@@ -206,10 +206,10 @@ def test_an_oversize_message_blocks_nothing(trap, mosquitto, monkeypatch, protoc
 def test_a_broker_that_hangs_up_once_is_not_taken_for_an_old_one(mosquitto, monkeypatch):
     welcome, hang_ups = mqtt.Connection._await_welcome, [mqtt.HungUpError("restarting")]
 
-    def hang_up_once(connection):
+    def hang_up_once(connection, login):
         if hang_ups:
             raise hang_ups.pop()
-        welcome(connection)
+        welcome(connection, login)
 
     monkeypatch.setattr(mqtt.Connection, "_await_welcome", hang_up_once)
     with closing(mqtt.connect(BrokerAddress.parse(mosquitto.url), "t")) as connection:
