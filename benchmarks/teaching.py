@@ -77,7 +77,7 @@ def agri12() -> None:
     """The teacher reads the captions. The student is judged on the photos alone."""
     data, bundle = data_folder() / "agri12", FOLDER / "agri12.trapmodel"
     if not bundle.exists():
-        teach(TeachSettings(data=[data]), bundle, keep_runs=True)
+        teach(TeachSettings(data=[data]), bundle)
     row = ["Student", accuracy(bundle, data, "pest or not"), on_the_trap(bundle)]
     print_table(["agri12", "Pest or not", "On the trap"], [row])
 
