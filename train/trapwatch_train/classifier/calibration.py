@@ -32,9 +32,8 @@ def memories(pool: Pool, views: Views, count: int, random: Random) -> list[Pixel
 def calibrate(head: Head, held_back: Tensor, truth: Array) -> float:
     """Changes the head in place, given held-back embeddings. Returns the least familiarity that is named."""
     sharpness = _sharpness(head.logits(held_back), torch.from_numpy(truth))
-    if (
-        len(set(truth)) < head.linear.out_features
-    ):  # with no real debris among them, the hardest cases are missing
+    # With no real debris among them, the hardest cases are missing.
+    if len(set(truth)) < head.linear.out_features:
         sharpness = min(sharpness, 1)
     head.linear.weight.mul_(sharpness)
     head.linear.bias.mul_(sharpness)
@@ -55,10 +54,8 @@ def lean_towards_bycatch(head: Head, held_back: Tensor, truth: Array, classes: l
         return
     logits = head.logits(held_back)
     lead = logits[:, is_pest].amax(1) - logits[:, is_bycatch].amax(1)
-    needed, named = (
-        lead[is_bycatch[truth]].quantile(1 - FALSE_PESTS_ALLOWED),
-        lead[is_pest[truth] & (lead > 0)],
-    )
+    needed = lead[is_bycatch[truth]].quantile(1 - FALSE_PESTS_ALLOWED)
+    named = lead[is_pest[truth] & (lead > 0)]
     affordable = named.quantile(_PESTS_GIVEN_UP) if len(named) else torch.zeros(())
     head.linear.bias[is_bycatch] += torch.minimum(needed, affordable).clamp(0, _MOST_LEAN)
 
