@@ -57,8 +57,10 @@ def test_corrections_reach_the_trap_and_teach_the_next_model(start_hub, mosquitt
     wait_until(lambda: sum(one["action"] == "correct" for one in listener.payloads("command")) >= 17)
     run_trap()
     wait_until(lambda: not hub.get("/api/traps/a")["commands_waiting"])
+    totals = {"whitefly": 10, "unknown": 2, "fungus gnat": 12}
+    wait_until(lambda: hub.get("/api/traps/a")["state"]["totals"] == totals)
     trap = hub.get("/api/traps/a")
-    assert trap["totals"] == trap["state"]["totals"] == {"whitefly": 10, "unknown": 2, "fungus gnat": 12}
+    assert trap["totals"] == totals
     assert trap["status"] != "over threshold"
     assert [alert["state"] for alert in hub.get("/api/traps/a/alerts")] == ["raised", "cleared"]
 
@@ -81,7 +83,8 @@ def test_the_demo_serves_a_farm_that_answers_and_leaves_nothing_behind(tmp_path)
             hub.review(hub.get(f"{path}/catches")[:3], "debris")
             wait_until(lambda path=path: not hub.get(path)["commands_waiting"], 60)
             after = hub.get(path)
-            assert after["totals"] == after["state"]["totals"]
+            # A revision answers its correction, and the trap's new state follows it.
+            wait_until(lambda path=path, after=after: hub.get(path)["state"]["totals"] == after["totals"], 60)
             assert sum(after["totals"].values()) == sum(before.values()) - 3
         hub.process.send_signal(signal.SIGINT)
         assert hub.process.wait(60) == 0
