@@ -10,9 +10,9 @@ import numpy as np
 from shared import data_folder, print_table
 from trapwatch import Photo, Recogniser
 from trapwatch_core.arrays import Pixels
-from trapwatch_core.boxes import Found, centres
-from trapwatch_core.crops import cut_crops
-from trapwatch_core.photos import photos_in
+from trapwatch_core.vision.boxes import Found, centres
+from trapwatch_core.vision.crops import cut_crops
+from trapwatch_core.vision.photos import photos_in
 from trapwatch_train.augment import card_colour, transplant
 from trapwatch_train.data.frames import Frame, read_frames
 from trapwatch_train.finder.model import WEAKEST_SCORE

@@ -23,13 +23,13 @@ import numpy as np
 
 from shared import REPOSITORY, data_folder, print_table
 from trapwatch_core.arrays import Array, Boxes
-from trapwatch_core.boxes import centres, iou, sizes
-from trapwatch_core.bundle import Bundle
-from trapwatch_core.photos import Photo, photos_in
+from trapwatch_core.model.bundle import Bundle
+from trapwatch_core.vision.boxes import centres, iou, sizes
+from trapwatch_core.vision.photos import Photo, photos_in
+from trapwatch_edge.capture.sources import Frame
 from trapwatch_edge.counting.pairing import pair_up
-from trapwatch_edge.ledger import open_ledger
-from trapwatch_edge.recogniser import Recogniser
-from trapwatch_edge.sources import Frame
+from trapwatch_edge.inference.recogniser import Recogniser
+from trapwatch_edge.storage import open_ledger
 from trapwatch_edge.trap import Trap
 from trapwatch_edge.trap_settings import TrapSettings
 

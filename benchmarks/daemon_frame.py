@@ -19,11 +19,11 @@ import cv2
 import numpy as np
 
 from shared import REPOSITORY, data_folder, print_table
-from trapwatch_core.photos import Photo, photos_in
-from trapwatch_edge.ledger import Ledger, open_ledger
-from trapwatch_edge.ledger.suspects import Find
-from trapwatch_edge.recogniser import Recogniser
-from trapwatch_edge.sources import Frame
+from trapwatch_core.vision.photos import Photo, photos_in
+from trapwatch_edge.capture.sources import Frame
+from trapwatch_edge.inference.recogniser import Recogniser
+from trapwatch_edge.storage import Ledger, open_ledger
+from trapwatch_edge.storage.suspects import Find
 from trapwatch_edge.trap import Trap
 from trapwatch_edge.trap_settings import RuleSettings, TrapSettings
 

@@ -18,14 +18,14 @@ from pathlib import Path
 import numpy as np
 from paho.mqtt.client import CallbackAPIVersion, Client
 
-from trapwatch_core.boxes import Found
-from trapwatch_core.photos import Photo
-from trapwatch_edge.clock import system_clock
+from trapwatch_core.vision.boxes import Found
+from trapwatch_core.vision.photos import Photo
+from trapwatch_edge.capture.clock import system_clock
+from trapwatch_edge.capture.sources import Frame
 from trapwatch_edge.daemon import run_daemon
-from trapwatch_edge.ledger import open_ledger
-from trapwatch_edge.recogniser import Naming
+from trapwatch_edge.inference.recogniser import Naming
 from trapwatch_edge.settings import Settings
-from trapwatch_edge.sources import Frame
+from trapwatch_edge.storage import open_ledger
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 from daemon.brokers import Mosquitto, find_mosquitto, wait_until

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from fault_rig import Daemon, Scene, rig, settle, start_and_meet, wait_until
-from trapwatch_edge.cameras.process import CameraError
+from trapwatch_edge.capture.cameras.process import CameraError
 from trapwatch_edge.daemon import frames_of
 from trapwatch_edge.settings import load_settings
 

@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 
 from shared import RUNS, data_folder, print_table, write_examples
 from trapwatch import Recogniser
-from trapwatch_core.bundle import UNKNOWN
-from trapwatch_core.crops import to_squares
+from trapwatch_core.model.bundle import UNKNOWN
+from trapwatch_core.vision.crops import to_squares
 from trapwatch_export.teaching import TeachSettings, teach
 from trapwatch_train.data.examples import Example, read_examples, read_pictures
 from trapwatch_train.mmfgt.settings import DINOV2_SMALL

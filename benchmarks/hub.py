@@ -23,11 +23,11 @@ import psutil
 from sqlalchemy import Text, cast, func, insert, literal, select, update
 
 from shared import REPOSITORY, RUNS, print_table
-from trapwatch_core.broker import BrokerAddress
-from trapwatch_core.messages import Catch, Event, Observation
-from trapwatch_core.mqtt import Publication, connect
-from trapwatch_edge.demo.drawing import draw_card, draw_fly
-from trapwatch_edge.demo.simulated_trap import MODEL, ROLES, SimulatedTrap, publication_of
+from trapwatch_core.protocol.broker import BrokerAddress
+from trapwatch_core.protocol.messages import Catch, Event, Observation
+from trapwatch_core.protocol.mqtt import Publication, connect
+from trapwatch_edge.tools.demo.drawing import draw_card, draw_fly
+from trapwatch_edge.tools.demo.simulated_trap import MODEL, ROLES, SimulatedTrap, publication_of
 from trapwatch_hub import schema
 from trapwatch_hub.database import Database, utc_now
 from trapwatch_hub.intake.reading import Delivery

@@ -14,9 +14,9 @@ from sklearn.metrics import roc_auc_score
 import few_crops
 from shared import RUNS, data_folder, median_ms, print_table, run_experiments, write_examples
 from trapwatch import Recogniser
-from trapwatch_core.bundle import UNKNOWN, Bundle
-from trapwatch_core.classifier_input import ClassifierInput
-from trapwatch_edge.backends.onnx_runtime import OnnxRuntimeBackend
+from trapwatch_core.model.bundle import UNKNOWN, Bundle
+from trapwatch_core.model.classifier_input import ClassifierInput
+from trapwatch_core.model.onnx_runtime import OnnxRuntimeBackend
 from trapwatch_export.bundling import export_bundle
 from trapwatch_export.judging import judge_naming
 from trapwatch_export.teaching import TeachSettings, teach

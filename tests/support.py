@@ -27,8 +27,8 @@ def trapwatch(*arguments, timeout=120, **options):
 
 def assert_builds_in_tensorrt(rtx, bundle):
     """Every graph of a bundle, through the product's own builder."""
-    from trapwatch_edge.backends.engines import build_engine
-    from trapwatch_edge.recogniser import FINDER_SHAPES, VERIFIER_SHAPES, classifier_shapes
+    from trapwatch_edge.inference.engines import build_engine
+    from trapwatch_edge.inference.recogniser import FINDER_SHAPES, VERIFIER_SHAPES, classifier_shapes
 
     finder, classifier = bundle.manifest.finder, bundle.manifest.classifier
     for part, shapes in (

@@ -27,7 +27,7 @@ def for_each(items: Iterable[Item], handle: Callable[[Item], None]) -> int:
 
 def picture_paths(photos: list[Path], folder: Path) -> dict[Path, Path]:
     """Subfolders are kept, and a suffix is added, so that no picture replaces a photo or another picture."""
-    from trapwatch_core.photos import ANNOTATED_SUFFIX
+    from trapwatch_core.vision.photos import ANNOTATED_SUFFIX
 
     full = {photo: Path(os.path.normpath(photo.absolute())) for photo in photos}
     root = os.path.commonpath([path.parent for path in full.values()])

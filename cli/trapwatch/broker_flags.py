@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from trapwatch_core.broker import BrokerAddress, Login
+    from trapwatch_core.protocol.broker import BrokerAddress, Login
 
 _LOGIN_FLAGS = {
     "username": ("NAME", "at the broker"),
@@ -25,9 +25,9 @@ def add_broker_flags(parser: ArgumentParser) -> None:
 
 def broker_from(args: Namespace) -> "tuple[BrokerAddress, Login, str]":
     """The address, the login and the topic prefix, checked."""
-    from trapwatch_core.broker import BrokerAddress, Login
     from trapwatch_core.errors import TrapwatchError
-    from trapwatch_core.messages import check_prefix
+    from trapwatch_core.protocol.broker import BrokerAddress, Login
+    from trapwatch_core.protocol.messages import check_prefix
 
     try:
         address, prefix = BrokerAddress.parse(args.broker), check_prefix(args.topic_prefix)

@@ -10,21 +10,21 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trapwatch_core.broker import BrokerAddress, BrokerError
 from trapwatch_core.errors import PhotoError, TrapwatchError
-from trapwatch_core.messages import Resend, State, TakeSnapshot, list_counts
-from trapwatch_edge.cameras.address import CameraAddress
-from trapwatch_edge.cameras.capture import Camera
-from trapwatch_edge.cameras.settings import seconds_in
-from trapwatch_edge.courier import Courier
-from trapwatch_edge.ledger import Ledger, open_ledger
-from trapwatch_edge.model_file import ModelFile
-from trapwatch_edge.recogniser import Recogniser
+from trapwatch_core.protocol.broker import BrokerAddress, BrokerError
+from trapwatch_core.protocol.messages import Resend, State, TakeSnapshot, list_counts
+from trapwatch_edge.capture.cameras.address import CameraAddress
+from trapwatch_edge.capture.cameras.capture import Camera
+from trapwatch_edge.capture.cameras.settings import seconds_in
+from trapwatch_edge.capture.sources import Frame, Frames, Missed, is_video, replay
+from trapwatch_edge.capture.watched_folder import WatchedFolder
+from trapwatch_edge.inference.model_file import ModelFile
+from trapwatch_edge.inference.recogniser import Recogniser
+from trapwatch_edge.mqtt.publisher import Publisher
 from trapwatch_edge.settings import WATCH, Settings
-from trapwatch_edge.sources import Frame, Frames, Missed, is_video, replay
+from trapwatch_edge.storage import Ledger, open_ledger
 from trapwatch_edge.trap import Trap
 from trapwatch_edge.watchdog import Watchdog
-from trapwatch_edge.watched_folder import WatchedFolder
 
 log = logging.getLogger(__name__)
 
@@ -107,9 +107,9 @@ class _Daemon:
         self._camera = camera
         self._report = report
         self._model_file = ModelFile(Path(settings.model), settings, recogniser) if settings.model else None
-        self._courier = None
+        self._publisher = None
         if settings.broker:
-            self._courier = Courier(
+            self._publisher = Publisher(
                 BrokerAddress.parse(settings.broker), settings, ledger.outbox, self._state
             )
         self._watchdog = Watchdog()
@@ -124,8 +124,8 @@ class _Daemon:
     def start(self) -> None:
         with self._writing():
             self._trap.apply_rules()
-        if self._courier:  # commands that wait at the broker go before the first frame
-            self._courier.deliver_some(patience=_FIRST_CONNECTION_SECONDS)
+        if self._publisher:  # commands that wait at the broker go before the first frame
+            self._publisher.deliver_some(patience=_FIRST_CONNECTION_SECONDS)
         elif self._is_live:
             log.info("no broker is set: messages wait in the outbox")
         self._do_chores()
@@ -148,17 +148,17 @@ class _Daemon:
             raise TrapwatchError(f"{self._settings.source}: no photos in this folder")
         self.outcome.caught += self._trap.finish()
         waiting = self._ledger.outbox.count_waiting
-        if not (courier := self._courier):
+        if not (publisher := self._publisher):
             log.info("no broker is set: %d messages wait in the outbox", waiting())
             return
         if self._has_new_view and self._snapshot_due < math.inf:
-            self._send_snapshot(courier)
+            self._send_snapshot(publisher)
         try:
-            courier.refresh_state()
-            courier.deliver_all()
-            while self._obey_commands(courier):
-                courier.deliver_all()
-            problem = courier.problem
+            publisher.refresh_state()
+            publisher.deliver_all()
+            while self._obey_commands(publisher):
+                publisher.deliver_all()
+            problem = publisher.problem
         except BrokerError as error:
             problem = str(error)
         if problem:
@@ -167,7 +167,7 @@ class _Daemon:
 
     def close(self) -> None:
         with ExitStack() as stack:  # the camera and its lamp go first, and a failure skips none
-            for part in (self._model_file, self._courier, self._camera):
+            for part in (self._model_file, self._publisher, self._camera):
                 if part:
                     stack.callback(part.close)
 
@@ -190,8 +190,8 @@ class _Daemon:
             except PhotoError as error:
                 self.outcome.bad += 1
                 self._report(error)
-            if self._courier:
-                self._courier.refresh_state(within=_STATE_SECONDS)
+            if self._publisher:
+                self._publisher.refresh_state(within=_STATE_SECONDS)
             return True
         return False
 
@@ -217,60 +217,64 @@ class _Daemon:
             if not self._disk_problem:
                 self._disk_problem = f"cannot write the ledger: {error}"
                 self._report(f"{self._disk_problem}; counting waits until there is room")
-                if self._courier:
-                    self._courier.refresh_state()
+                if self._publisher:
+                    self._publisher.refresh_state()
 
     def _do_chores(self) -> None:
         self._watchdog.feed()
         try:
             with self._writing():
-                if self._model_file and self._model_file.swap_if_replaced(self._trap.swap) and self._courier:
-                    self._courier.refresh_state()
+                if (
+                    self._model_file
+                    and self._model_file.swap_if_replaced(self._trap.swap)
+                    and self._publisher
+                ):
+                    self._publisher.refresh_state()
         except TrapwatchError as error:
             self._report(error)
-        if not (courier := self._courier):
+        if not (publisher := self._publisher):
             return
         with self._writing():
-            self._obey_commands(courier)
+            self._obey_commands(publisher)
         if self._has_new_view and time.monotonic() >= self._snapshot_due:
-            self._send_snapshot(courier)
-        courier.deliver_some()
-        if self._is_live and courier.problem != self._broker_problem:
-            self._broker_problem = courier.problem
-            log.warning("%s", courier.problem or "the broker takes our messages again")
+            self._send_snapshot(publisher)
+        publisher.deliver_some()
+        if self._is_live and publisher.problem != self._broker_problem:
+            self._broker_problem = publisher.problem
+            log.warning("%s", publisher.problem or "the broker takes our messages again")
 
-    def _obey_commands(self, courier: Courier) -> bool:
+    def _obey_commands(self, publisher: Publisher) -> bool:
         """Whether there were any."""
         were_any = False
-        for command in courier.commands():
+        for command in publisher.commands():
             were_any = True
-            courier.refresh_state()
+            publisher.refresh_state()
             if isinstance(command, Resend | TakeSnapshot) and command.id not in self._state().commands_done:
-                self._carry_out(command, courier)
+                self._carry_out(command, publisher)
             self._trap.obey(command)
         return were_any
 
-    def _carry_out(self, command: Resend | TakeSnapshot, courier: Courier) -> None:
+    def _carry_out(self, command: Resend | TakeSnapshot, publisher: Publisher) -> None:
         """The commands that are about delivery. The others are the trap's."""
         if isinstance(command, Resend) and command.epoch == self._ledger.outbox.epoch:
-            courier.send_again(command.from_seq, command.to_seq)
+            publisher.send_again(command.from_seq, command.to_seq)
         elif isinstance(command, TakeSnapshot):
-            self._send_snapshot(courier)
+            self._send_snapshot(publisher)
             self._snapshot_due = 0.0  # the next frame goes too
             if self._camera:
                 self._camera.capture_soon()
 
-    def _send_snapshot(self, courier: Courier) -> None:
+    def _send_snapshot(self, publisher: Publisher) -> None:
         self._has_new_view = False
         self._snapshot_due = time.monotonic() + self._snapshot_seconds
         if snapshot := self._trap.snapshot():
-            courier.retain(snapshot)
+            publisher.retain(snapshot)
 
     def _state(self) -> State:
         state = self._trap.state(self.outcome.bad)
         health = {
             "blind": self._disk_problem or state.health.blind,
-            "delivery": self._courier.refused if self._courier else [],
+            "delivery": self._publisher.refused if self._publisher else [],
             "camera_restarts": self._camera.restarts if self._camera else 0,
         }
         return state.model_copy(update={"health": state.health.model_copy(update=health)})

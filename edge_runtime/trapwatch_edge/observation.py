@@ -4,8 +4,8 @@ from datetime import datetime, timedelta
 
 from pydantic import BaseModel
 
-from trapwatch_core.messages import Observation
-from trapwatch_edge.outbox import Outbox
+from trapwatch_core.protocol.messages import Observation
+from trapwatch_edge.storage.outbox import Outbox
 
 _SPAN = timedelta(hours=1)  # a span is sent once it is this long
 _LATE = timedelta(minutes=2)

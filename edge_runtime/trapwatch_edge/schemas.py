@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from trapwatch_core.messages import COMMANDS, EVENTS, Command, Message, Snapshot, State
+from trapwatch_core.protocol.messages import COMMANDS, EVENTS, Command, Message, Snapshot, State
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 

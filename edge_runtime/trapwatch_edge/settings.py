@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal
 import tomli
 from pydantic import AfterValidator, Field, ValidationError
 
-from trapwatch_core.broker import PASSWORD_VARIABLE, BrokerAddress, Login
 from trapwatch_core.errors import TrapwatchError, explain
-from trapwatch_core.messages import DEFAULT_PREFIX, check_prefix, check_topic_level
-from trapwatch_edge.cameras.address import CameraAddress
-from trapwatch_edge.cameras.settings import CameraSettings
+from trapwatch_core.protocol.broker import PASSWORD_VARIABLE, BrokerAddress, Login
+from trapwatch_core.protocol.messages import DEFAULT_PREFIX, check_prefix, check_topic_level
+from trapwatch_edge.capture.cameras.address import CameraAddress
+from trapwatch_edge.capture.cameras.settings import CameraSettings
 from trapwatch_edge.trap_settings import TrapSettings, check_span
 
 WATCH = "watch:"  # before a folder whose new photos are counted as they come

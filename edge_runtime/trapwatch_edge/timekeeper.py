@@ -4,9 +4,9 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
 
-from trapwatch_edge.clock import Clock, Dating, Jump
-from trapwatch_edge.ledger import Ledger
-from trapwatch_edge.sources import Frame
+from trapwatch_edge.capture.clock import Clock, Dating, Jump
+from trapwatch_edge.capture.sources import Frame
+from trapwatch_edge.storage import Ledger
 
 
 class Clocks(NamedTuple):

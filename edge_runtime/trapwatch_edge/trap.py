@@ -6,24 +6,32 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
-from trapwatch_core.messages import Command, Correct, Health, LinerChanged, LureChanged, Snapshot, State
-from trapwatch_edge.alarm import Alarm
-from trapwatch_edge.clock import Jump, system_clock
+from trapwatch_core.protocol.messages import (
+    Command,
+    Correct,
+    Health,
+    LinerChanged,
+    LureChanged,
+    Snapshot,
+    State,
+)
+from trapwatch_edge.alerts.episodes import Alarm
+from trapwatch_edge.alerts.maintenance import MEGABYTE, Lure, Service
+from trapwatch_edge.alerts.rules import resolve_roles
+from trapwatch_edge.capture.clock import Jump, system_clock
+from trapwatch_edge.capture.frame_check import why_blind
+from trapwatch_edge.capture.sources import Frame
 from trapwatch_edge.counting.cards import Cards
 from trapwatch_edge.counting.mode import CannotSeeError, Caught, Mode
 from trapwatch_edge.counting.naming import Model
 from trapwatch_edge.counting.sticky import Sticky
 from trapwatch_edge.counting.visits import Visits
 from trapwatch_edge.counting.whole_frame import WholeFrame
-from trapwatch_edge.frame_check import why_blind
-from trapwatch_edge.ledger import Ledger
+from trapwatch_edge.inference.recogniser import Recogniser
+from trapwatch_edge.mqtt.snapshots import snapshot_of
 from trapwatch_edge.observation import Watch
-from trapwatch_edge.recogniser import Recogniser
-from trapwatch_edge.rules import resolve_roles
 from trapwatch_edge.seeing.shot import Glimpse, Shot
-from trapwatch_edge.service import MEGABYTE, Lure, Service
-from trapwatch_edge.snapshots import snapshot_of
-from trapwatch_edge.sources import Frame
+from trapwatch_edge.storage import Ledger
 from trapwatch_edge.timekeeper import Timekeeper
 from trapwatch_edge.trap_settings import TrapSettings
 

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from trapwatch_core.bundle import Role
-from trapwatch_core.windows import parse_window
+from trapwatch_core.model.bundle import Role
+from trapwatch_core.protocol.windows import parse_window
 
 
 def check_span(text: str) -> str:

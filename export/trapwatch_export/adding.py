@@ -8,10 +8,10 @@ from safetensors.torch import load
 from torch import Tensor
 
 from trapwatch_core.arrays import Pixels
-from trapwatch_core.bundle import Bundle
-from trapwatch_core.crops import to_squares
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_edge.backends.onnx_runtime import OnnxRuntimeBackend
+from trapwatch_core.model.bundle import Bundle
+from trapwatch_core.model.onnx_runtime import OnnxRuntimeBackend
+from trapwatch_core.vision.crops import to_squares
 from trapwatch_export.classifier_part import export_head
 from trapwatch_export.graphs import with_head, without_head
 from trapwatch_train.classifier.extending import extend

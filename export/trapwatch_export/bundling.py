@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from trapwatch_core.bundle import Bundle, Manifest, Part
 from trapwatch_core.errors import TrapwatchError
+from trapwatch_core.model.bundle import Bundle, Manifest, Part
 from trapwatch_export.classifier_part import export_classifier
 from trapwatch_export.finder_part import export_finder
 from trapwatch_train import runs

@@ -8,8 +8,8 @@ import numpy as np
 from safetensors.torch import save
 
 from trapwatch_core.arrays import Array
-from trapwatch_core.bundle import ClassifierPart
-from trapwatch_edge.backends.contract import Runner
+from trapwatch_core.model.backend import Runner
+from trapwatch_core.model.bundle import ClassifierPart
 from trapwatch_export.graphs import (
     EMBEDDING,
     FREE,

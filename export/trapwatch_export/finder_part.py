@@ -8,11 +8,11 @@ import numpy as np
 from torch import nn
 
 from trapwatch_core.arrays import Array
-from trapwatch_core.boxes import Found
-from trapwatch_core.bundle import FinderPart, Part
-from trapwatch_core.finding import find_insects
-from trapwatch_core.photos import Photo
-from trapwatch_edge.backends.contract import Runner
+from trapwatch_core.model.backend import Runner
+from trapwatch_core.model.bundle import FinderPart, Part
+from trapwatch_core.vision.boxes import Found
+from trapwatch_core.vision.finding import find_insects
+from trapwatch_core.vision.photos import Photo
 from trapwatch_export.graphs import FREE, to_int8, to_onnx
 from trapwatch_export.precisions import MAX_LOSS, Checked, Files, Trial, check_precisions
 from trapwatch_train import runs

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from trapwatch_core.bundle import Bundle
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_core.photos import Photo
-from trapwatch_edge.recogniser import Recogniser
+from trapwatch_core.model.bundle import Bundle
+from trapwatch_core.vision.photos import Photo
+from trapwatch_edge.inference.recogniser import Recogniser
 from trapwatch_train import runs
 from trapwatch_train.data.examples import Labelled, read_pictures
 from trapwatch_train.data.frames import read_frames

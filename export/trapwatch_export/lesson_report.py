@@ -10,9 +10,9 @@ import numpy as np
 from jinja2 import Environment, PackageLoader
 
 from trapwatch_core.arrays import Pixels
-from trapwatch_core.bundle import UNKNOWN, Bundle
-from trapwatch_edge.backends.onnx_runtime import OnnxRuntimeBackend
-from trapwatch_edge.recogniser import Recogniser
+from trapwatch_core.model.bundle import UNKNOWN, Bundle
+from trapwatch_core.model.onnx_runtime import OnnxRuntimeBackend
+from trapwatch_edge.inference.recogniser import Recogniser
 from trapwatch_train.data.examples import Example, label_key, read_pictures
 from trapwatch_train.evaluation.metrics import interval
 from trapwatch_train.evaluation.report import thumbnail_address

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from trapwatch_core.arrays import Array
-from trapwatch_core.bundle import Precision
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_edge.backends.contract import Runner
-from trapwatch_edge.backends.onnx_runtime import OnnxRuntimeBackend
+from trapwatch_core.model.backend import Runner
+from trapwatch_core.model.bundle import Precision
+from trapwatch_core.model.onnx_runtime import OnnxRuntimeBackend
 from trapwatch_export.graphs import to_float16
 
 log = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from trapwatch_core.bundle import Bundle
 from trapwatch_core.errors import TrapwatchError
+from trapwatch_core.model.bundle import Bundle
 from trapwatch_export.adding import add_classes
 from trapwatch_export.bundling import export_bundle
 from trapwatch_export.lesson_report import Verdict, judge_bundle, write_lesson_report

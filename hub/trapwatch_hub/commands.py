@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select, update
 
-from trapwatch_core.messages import Command, Correct, LinerChanged, LureChanged, TakeSnapshot
+from trapwatch_core.protocol.messages import Command, Correct, LinerChanged, LureChanged, TakeSnapshot
 from trapwatch_hub import traps
 from trapwatch_hub.database import AnyRow, among, utc_now
 from trapwatch_hub.schema import commands

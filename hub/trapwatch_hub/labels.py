@@ -7,9 +7,9 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, Field, field_validator
 from sqlalchemy import ColumnElement, Connection, and_, bindparam, insert, select, update
 
-from trapwatch_core.bundle import Role
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_core.messages import Correct
+from trapwatch_core.model.bundle import Role
+from trapwatch_core.protocol.messages import Correct
 from trapwatch_hub import commands, traps
 from trapwatch_hub.database import AnyRow, among, utc_now
 from trapwatch_hub.schema import catches, reviews, revisions, verdicts

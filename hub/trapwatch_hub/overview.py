@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import ColumnElement, Connection, Executable, and_, distinct, func, select, true
 
-from trapwatch_core.messages import RuleState, State
-from trapwatch_core.windows import parse_window
+from trapwatch_core.protocol.messages import RuleState, State
+from trapwatch_core.protocol.windows import parse_window
 from trapwatch_hub import traps
 from trapwatch_hub.database import AnyRow
 from trapwatch_hub.intake.sequences import size_of

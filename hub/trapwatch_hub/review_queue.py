@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, select
 
-from trapwatch_core.bundle import UNKNOWN
+from trapwatch_core.model.bundle import UNKNOWN
 from trapwatch_hub.database import AnyRow
 from trapwatch_hub.overview import Summary, window_of
 from trapwatch_hub.schema import catches, crops

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection, delete, select
 
-from trapwatch_core.messages import Catch, Observation
+from trapwatch_core.protocol.messages import Catch, Observation
 from trapwatch_hub.database import AnyRow, upsert
 from trapwatch_hub.schema import catches, daily_counts, daily_effort, observations, totals
 

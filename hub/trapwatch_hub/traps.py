@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import Connection, select, update
 
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_core.messages import State
+from trapwatch_core.protocol.messages import State
 from trapwatch_hub.database import AnyRow, among
 from trapwatch_hub.schema import totals, traps
 

@@ -3,8 +3,8 @@ import zipfile
 
 import pytest
 
-from trapwatch_core.bundle import STARTER, Bundle
 from trapwatch_core.errors import TrapwatchError
+from trapwatch_core.model.bundle import STARTER, Bundle
 
 
 def altered(path, change):

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trapwatch_core.boxes import Found, drop_duplicates, iou, touching_pairs
-from trapwatch_core.finding import MAX_TILE, find_insects
-from trapwatch_core.heatmap import CELL, OFFSET_UNIT, UNIT_SIZE
-from trapwatch_core.photos import Photo
+from trapwatch_core.vision.boxes import Found, drop_duplicates, iou, touching_pairs
+from trapwatch_core.vision.finding import MAX_TILE, find_insects
+from trapwatch_core.vision.heatmap import CELL, OFFSET_UNIT, UNIT_SIZE
+from trapwatch_core.vision.photos import Photo
 
 
 class SquareFinder:

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from trapwatch_core.errors import PhotoError
-from trapwatch_core.photos import Photo, expand_folders
+from trapwatch_core.vision.photos import Photo, expand_folders
 
 
 def picture(width=203, height=122):
@@ -127,7 +127,7 @@ def test_the_first_heic_of_a_replay_is_dated_by_its_exif():
     pytest.importorskip("pi_heif")
     taken = in_a_new_process(
         "import datetime, pathlib",
-        "from trapwatch_edge.capture_time import capture_time",
+        "from trapwatch_edge.capture.capture_time import capture_time",
         f"print(capture_time(pathlib.Path({str(HEIC)!r}), datetime.timezone.utc))",
     )
     assert taken == "2024-06-01 08:30:00+00:00"
@@ -138,7 +138,7 @@ def test_a_photo_too_large_for_the_memory_is_refused_by_name(tmp_path, kind):
     Image.new("L", (8000, 8000)).save(tmp_path / "large", kind)
     message = in_a_new_process(
         "import psutil, resource",
-        "from trapwatch_core.photos import Photo, PhotoError",
+        "from trapwatch_core.vision.photos import Photo, PhotoError",
         "resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**8, -1))",
         f"try: Photo.open({str(tmp_path / 'large')!r}).pixels()",
         "except PhotoError as error: print(error)",

@@ -9,14 +9,14 @@ from functools import partial
 
 import numpy as np
 
-from trapwatch_core.boxes import Found, areas
-from trapwatch_core.photos import Photo
+from trapwatch_core.vision.boxes import Found, areas
+from trapwatch_core.vision.photos import Photo
+from trapwatch_edge.capture.sources import Frame
 from trapwatch_edge.daemon import run_daemon
-from trapwatch_edge.ledger import open_ledger
-from trapwatch_edge.recogniser import Naming
+from trapwatch_edge.inference.recogniser import Naming
 from trapwatch_edge.seeing.window import Strip
 from trapwatch_edge.settings import Settings
-from trapwatch_edge.sources import Frame
+from trapwatch_edge.storage import open_ledger
 from trapwatch_edge.trap import Trap
 
 START = datetime(2024, 6, 1, tzinfo=timezone.utc)

@@ -7,9 +7,9 @@ import pytest
 from drawn import draw_card
 from support import json_lines, trapwatch
 from trapwatch.main import parse
-from trapwatch_core.boxes import Found
-from trapwatch_edge import power
-from trapwatch_edge.bench import STAGES, agreement
+from trapwatch_core.vision.boxes import Found
+from trapwatch_edge.tools import power
+from trapwatch_edge.tools.bench import STAGES, agreement
 
 
 def test_the_table_and_the_json(tmp_path):

@@ -18,14 +18,14 @@ from PIL import Image
 from daemon.brokers import wait_until
 from support import need
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_edge.cameras import capture
-from trapwatch_edge.cameras.address import CameraAddress
-from trapwatch_edge.cameras.hours import ActiveHours
-from trapwatch_edge.cameras.process import CameraError
-from trapwatch_edge.cameras.settings import CameraSettings
+from trapwatch_edge.capture.cameras import capture
+from trapwatch_edge.capture.cameras.address import CameraAddress
+from trapwatch_edge.capture.cameras.hours import ActiveHours
+from trapwatch_edge.capture.cameras.process import CameraError
+from trapwatch_edge.capture.cameras.settings import CameraSettings
+from trapwatch_edge.capture.sources import Frame, Missed
 from trapwatch_edge.daemon import frames_of
 from trapwatch_edge.settings import load_settings
-from trapwatch_edge.sources import Frame, Missed
 
 QUICK = {"interval": "0.01s", "warm_up": "0.01s", "burst_gap": "0.01s"}
 

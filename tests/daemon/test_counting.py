@@ -7,10 +7,10 @@ import pytest
 
 from daemon.stand_ins import HEIGHT, START, WIDTH, ScriptedRecogniser, Shot, jittered, moved, scatter, small
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_core.messages import MAX_PAYLOAD_BYTES, LabelledBox
-from trapwatch_core.photos import Photo
+from trapwatch_core.protocol.messages import MAX_PAYLOAD_BYTES, LabelledBox
+from trapwatch_core.vision.photos import Photo
+from trapwatch_edge.mqtt.snapshots import snapshot_of
 from trapwatch_edge.seeing import shot as seeing
-from trapwatch_edge.snapshots import snapshot_of
 
 NOTHING = np.zeros((0, 4))
 

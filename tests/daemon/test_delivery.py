@@ -11,10 +11,10 @@ from PIL import Image
 
 from daemon.brokers import free_port, idle_until, payloads
 from daemon.stand_ins import Shot, query, scatter
-from trapwatch_core import mqtt
-from trapwatch_core.broker import BrokerAddress
-from trapwatch_core.embedded_broker import embedded_broker
-from trapwatch_edge import courier, refusals
+from trapwatch_core.protocol import mqtt
+from trapwatch_core.protocol.broker import BrokerAddress
+from trapwatch_core.protocol.embedded_broker import embedded_broker
+from trapwatch_edge.mqtt import backoff, publisher
 
 ENVELOPE = {"schema", "trap", "time", "id", "epoch", "seq"}
 
@@ -146,8 +146,8 @@ def test_a_broker_with_only_mqtt_3_1_1(trap, caplog):
 
 
 def test_alerts_go_ahead_of_a_backlog_and_the_state_after_it(trap, mosquitto, monkeypatch):
-    monkeypatch.setattr(courier, "_BATCH", 1)
-    monkeypatch.setattr(courier, "_TURN_SECONDS", 0.01)
+    monkeypatch.setattr(publisher, "_BATCH", 1)
+    monkeypatch.setattr(publisher, "_TURN_SECONDS", 0.01)
     trap.run(scatter(300, sizes=(14, 24)))
     listener = mosquitto.listen()
     trap.run(broker=mosquitto.url)
@@ -165,7 +165,7 @@ def test_a_refusal_shows_in_the_state_and_is_tried_again_later(trap, mosquitto, 
         yield from idle_until(lambda: listener.state()["health"].get("delivery"))
         assert listener.state()["health"]["delivery"] == ["trapwatch/t1/catch: Not authorized"]
         mosquitto.allow_all()
-        monkeypatch.setattr(refusals, "time", SimpleNamespace(monotonic=count(time.monotonic(), 20).__next__))
+        monkeypatch.setattr(backoff, "time", SimpleNamespace(monotonic=count(time.monotonic(), 20).__next__))
         yield from idle_until(lambda: not undelivered(trap))
 
     assert trap.run(frames=frames(), broker=mosquitto.url).exit_code == 0

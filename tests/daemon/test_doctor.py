@@ -6,9 +6,9 @@ from PIL import Image, ImageFilter
 
 from daemon.brokers import free_port
 from support import json_lines, trapwatch
-from trapwatch_edge import doctor
-from trapwatch_edge.bench import drawn_card
 from trapwatch_edge.settings import load_settings
+from trapwatch_edge.tools import doctor
+from trapwatch_edge.tools.bench import drawn_card
 
 
 @pytest.fixture(scope="module")

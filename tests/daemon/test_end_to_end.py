@@ -15,8 +15,8 @@ from daemon.brokers import free_port, payloads, wait_until
 from daemon.stand_ins import queued
 from daemon.timelapse import write_timelapse
 from support import trapwatch
-from trapwatch_edge.demo.simulated_camera import SimulatedCamera
-from trapwatch_edge.recogniser import Recogniser
+from trapwatch_edge.inference.recogniser import Recogniser
+from trapwatch_edge.tools.demo.simulated_camera import SimulatedCamera
 
 DRAWN = {"whitefly": 15, "other insect": 6}
 

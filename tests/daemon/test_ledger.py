@@ -6,8 +6,8 @@ import pytest
 
 from daemon.stand_ins import START, query, queued, scatter
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_edge.ledger import identity, open_ledger
-from trapwatch_edge.ledger.suspects import Find
+from trapwatch_edge.storage import identity, open_ledger
+from trapwatch_edge.storage.suspects import Find
 
 
 def test_a_full_disk_keeps_nothing_of_a_frame_and_the_same_frame_counts_later(trap):

@@ -12,8 +12,8 @@ import pytest
 
 from daemon.brokers import wait_until
 from support import REPOSITORY, need
-from trapwatch_core.bundle import STARTER, Bundle
-from trapwatch_edge.bench import drawn_card
+from trapwatch_core.model.bundle import STARTER, Bundle
+from trapwatch_edge.tools.bench import drawn_card
 
 UNIT = REPOSITORY / "edge_runtime" / "deploy" / "trapwatch.service"
 

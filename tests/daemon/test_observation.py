@@ -8,8 +8,8 @@ import pytest
 from PIL import Image, ImageFilter
 
 from daemon.stand_ins import START, ScriptedRecogniser, small
-from trapwatch_core.photos import Photo
-from trapwatch_edge import frame_check
+from trapwatch_core.vision.photos import Photo
+from trapwatch_edge.capture import frame_check
 from trapwatch_edge.seeing.sketch import Sketch
 
 HOUR, MINUTE = timedelta(hours=1), timedelta(minutes=1)

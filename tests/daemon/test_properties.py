@@ -14,9 +14,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from daemon.stand_ins import START, ScriptedTrap, query, small
-from trapwatch_edge.clock import Jump
-from trapwatch_edge.ledger import Ledger, open_ledger
-from trapwatch_edge.ledger.suspects import Find
+from trapwatch_edge.capture.clock import Jump
+from trapwatch_edge.storage import Ledger, open_ledger
+from trapwatch_edge.storage.suspects import Find
 
 HOUR = timedelta(hours=1)
 LABELS = st.sampled_from(["whitefly", "thrips", "Macrolophus"])

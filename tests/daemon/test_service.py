@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from daemon.stand_ins import small
-from trapwatch_core.messages import Correct, LinerChanged, LureChanged, TakeSnapshot
+from trapwatch_core.protocol.messages import Correct, LinerChanged, LureChanged, TakeSnapshot
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 DARK = small(0, colour=(9, 9, 2))

@@ -6,9 +6,9 @@ import pytest
 from pydantic import BaseModel
 
 from support import REPOSITORY
-from trapwatch_core.broker import BrokerAddress
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_core.windows import parse_window
+from trapwatch_core.protocol.broker import BrokerAddress
+from trapwatch_core.protocol.windows import parse_window
 from trapwatch_edge.settings import Settings, load_settings
 
 EXAMPLE = REPOSITORY / "edge_runtime" / "deploy" / "trap.toml"

@@ -5,9 +5,9 @@ import pytest
 
 from daemon.stand_ins import HEIGHT, START, WIDTH, Shot, moved, scatter
 from daemon.timelapse import BREEZY, CALM, Card
-from trapwatch_core.boxes import centres, iou
-from trapwatch_core.photos import Photo
-from trapwatch_edge.recogniser import Recogniser
+from trapwatch_core.vision.boxes import centres, iou
+from trapwatch_core.vision.photos import Photo
+from trapwatch_edge.inference.recogniser import Recogniser
 from trapwatch_edge.seeing import shot as seeing
 from trapwatch_edge.seeing.lookout import Lookout, NoLook
 from trapwatch_edge.seeing.window import Window

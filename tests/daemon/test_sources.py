@@ -7,8 +7,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from trapwatch_core.errors import PhotoError, TrapwatchError
-from trapwatch_edge.capture_time import capture_time
-from trapwatch_edge.sources import replay
+from trapwatch_edge.capture.capture_time import capture_time
+from trapwatch_edge.capture.sources import replay
 
 AMSTERDAM = ZoneInfo("Europe/Amsterdam")
 MODIFIED = "2021-03-04 05:06:07"

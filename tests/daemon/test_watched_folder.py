@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 from trapwatch_core.errors import PhotoError, TrapwatchError
-from trapwatch_edge import watched_folder
+from trapwatch_edge.capture import watched_folder
+from trapwatch_edge.capture.sources import Missed
 from trapwatch_edge.daemon import frames_of
 from trapwatch_edge.settings import load_settings
-from trapwatch_edge.sources import Missed
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import simplejpeg
 
-from trapwatch_core.boxes import centres
-from trapwatch_core.photos import Photo
+from trapwatch_core.vision.boxes import centres
+from trapwatch_core.vision.photos import Photo
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from trapwatch_core.bundle import Bundle
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_edge.backends.onnx_runtime import OnnxRuntimeBackend
-from trapwatch_edge.backends.tensor_rt import TensorRtBackend
-from trapwatch_edge.recogniser import FINDER_SHAPES, classifier_shapes
+from trapwatch_core.model.bundle import Bundle
+from trapwatch_core.model.onnx_runtime import OnnxRuntimeBackend
+from trapwatch_edge.inference.recogniser import FINDER_SHAPES, classifier_shapes
+from trapwatch_edge.inference.tensor_rt import TensorRtBackend
 
 STARTER = Bundle.open()
 CLASSIFIER = STARTER.manifest.classifier

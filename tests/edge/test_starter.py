@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from trapwatch import Photo, Recogniser
-from trapwatch_core.boxes import Found, centres
+from trapwatch_core.vision.boxes import Found, centres
 
 
 @pytest.fixture(scope="module")

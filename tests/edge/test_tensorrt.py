@@ -5,7 +5,7 @@ import pytest
 
 from support import assert_builds_in_tensorrt
 from trapwatch import Photo, Recogniser, TrapwatchError
-from trapwatch_core.bundle import Bundle
+from trapwatch_core.model.bundle import Bundle
 
 BLANK = Photo.from_array(np.full((64, 64, 3), 200, np.uint8))
 

@@ -8,7 +8,7 @@ from drawn import COLOURS, draw_card, draw_crop, write_class_folders, write_coco
 from support import assert_builds_in_tensorrt
 from trapwatch import Photo, Recogniser, TrapwatchError
 from trapwatch.main import main
-from trapwatch_core.bundle import Bundle
+from trapwatch_core.model.bundle import Bundle
 from trapwatch_export.graphs import to_onnx
 from trapwatch_export.precisions import Trial, check_precisions
 from trapwatch_train.classifier.network import Student

@@ -14,8 +14,8 @@ from drawn import draw_card, write_class_folders, write_coco
 from support import assert_builds_in_tensorrt, trapwatch
 from trapwatch import Photo, Recogniser
 from trapwatch.main import main
-from trapwatch_core.bundle import Bundle
-from trapwatch_edge.demo import drawing
+from trapwatch_core.model.bundle import Bundle
+from trapwatch_edge.tools.demo import drawing
 from trapwatch_export import teaching
 from trapwatch_train.classifier import lessons
 

@@ -12,9 +12,9 @@ from drawn import NOTES, write_captioned
 from support import assert_builds_in_tensorrt, json_lines, trapwatch
 from trapwatch import Recogniser
 from trapwatch.main import main
-from trapwatch_core.bundle import Bundle
-from trapwatch_edge.backends.contract import ShapeRange
-from trapwatch_edge.backends.engines import build_engine
+from trapwatch_core.model.backend import ShapeRange
+from trapwatch_core.model.bundle import Bundle
+from trapwatch_edge.inference.engines import build_engine
 from trapwatch_export.graphs import FREE, to_onnx
 from trapwatch_train.mmfgt.network import Mmfgt
 from trapwatch_train.mmfgt.settings import DINOV2_SMALL, MmfgtSettings

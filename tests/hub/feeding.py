@@ -10,11 +10,11 @@ from datetime import timedelta
 from PIL import Image
 
 from hub.servers import Web
-from trapwatch_core.broker import BrokerAddress
-from trapwatch_core.listening import LOOPBACK, listen
-from trapwatch_core.messages import COMMANDS, ONLINE, Message
-from trapwatch_core.mqtt import connect
-from trapwatch_edge.demo.simulated_trap import SimulatedTrap, publication_of
+from trapwatch_core.protocol.broker import BrokerAddress
+from trapwatch_core.protocol.listening import LOOPBACK, listen
+from trapwatch_core.protocol.messages import COMMANDS, ONLINE, Message
+from trapwatch_core.protocol.mqtt import connect
+from trapwatch_edge.tools.demo.simulated_trap import SimulatedTrap, publication_of
 from trapwatch_hub import overview
 from trapwatch_hub.database import Database, utc_now
 from trapwatch_hub.intake.collector import Source

@@ -8,8 +8,8 @@ from datetime import timedelta
 from daemon.brokers import wait_until
 from hub.feeding import answering, delivery_of, lived, publish
 from hub.servers import Started
-from trapwatch_core.messages import Resend
-from trapwatch_core.mqtt import Publication
+from trapwatch_core.protocol.messages import Resend
+from trapwatch_core.protocol.mqtt import Publication
 from trapwatch_hub import commands
 from trapwatch_hub.intake import set_aside
 

@@ -11,7 +11,7 @@ from referencing import Registry
 from referencing.jsonschema import DRAFT4
 
 from hub.feeding import CROP, DAY, HOUR, JPEG, delivery_of, feed, lived
-from trapwatch_edge.demo.simulated_trap import SimulatedTrap
+from trapwatch_edge.tools.demo.simulated_trap import SimulatedTrap
 
 MONDAY = datetime(2026, 6, 1, tzinfo=timezone.utc)
 FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "a;=1", 'a;"=1']

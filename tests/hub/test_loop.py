@@ -9,7 +9,7 @@ from zipfile import ZipFile
 from daemon.brokers import wait_until
 from hub.servers import Started
 from support import json_lines, trapwatch
-from trapwatch_edge.demo.drawing import draw_card, draw_fly, draw_whitefly
+from trapwatch_edge.tools.demo.drawing import draw_card, draw_fly, draw_whitefly
 from trapwatch_hub.overview import STATUSES
 
 SETTINGS = 'mode = "cards"\n[[rules]]\nlabel = "whitefly"\ncount = 11\nwindow = "7d"\n'

@@ -2,7 +2,7 @@ import pytest
 from sqlalchemy import update
 
 from hub.feeding import DAY, HOUR, delivery_of, feed, lived, summary_of
-from trapwatch_core.messages import OFFLINE, Alert
+from trapwatch_core.protocol.messages import OFFLINE, Alert
 from trapwatch_hub import schema
 from trapwatch_hub.database import utc_now
 

@@ -7,7 +7,7 @@ from selenium.webdriver import ActionChains, Keys
 
 from daemon.brokers import wait_until
 from hub.feeding import CROP, answering, delivery_of, feed, lived
-from trapwatch_core.messages import Alert, LabelledBox, Snapshot
+from trapwatch_core.protocol.messages import Alert, LabelledBox, Snapshot
 from trapwatch_hub.database import utc_now
 from trapwatch_hub.intake.reading import Delivery
 

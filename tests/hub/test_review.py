@@ -3,7 +3,7 @@ from datetime import timedelta
 
 from daemon.brokers import wait_until
 from hub.feeding import CROP, DAY, answering, feed, lived, summary_of
-from trapwatch_core.messages import COMMANDS, OFFLINE, Correct, Revision
+from trapwatch_core.protocol.messages import COMMANDS, OFFLINE, Correct, Revision
 from trapwatch_hub import commands, labels
 from trapwatch_hub.database import utc_now
 

@@ -9,10 +9,10 @@ from daemon.brokers import wait_until
 from hub.feeding import lived
 from hub.servers import Started
 from support import trapwatch
-from trapwatch_core.broker import BrokerAddress, BrokerError, Login
-from trapwatch_core.embedded_broker import embedded_broker
-from trapwatch_core.mqtt import Publication, connect
-from trapwatch_edge.demo.simulated_trap import publication_of
+from trapwatch_core.protocol.broker import BrokerAddress, BrokerError, Login
+from trapwatch_core.protocol.embedded_broker import embedded_broker
+from trapwatch_core.protocol.mqtt import Publication, connect
+from trapwatch_edge.tools.demo.simulated_trap import publication_of
 
 NO_SECRETS = {name: value for name, value in os.environ.items() if not name.startswith("TRAPWATCH_")}
 
@@ -55,7 +55,7 @@ def test_the_embedded_broker_and_the_pages_listen_on_loopback_and_take_passwords
 
 
 def test_the_embedded_broker_hangs_up_on_a_packet_of_absurd_size(monkeypatch):
-    monkeypatch.setattr("trapwatch_core.embedded_broker._LARGEST_PACKET", 5000)
+    monkeypatch.setattr("trapwatch_core.protocol.embedded_broker._LARGEST_PACKET", 5000)
     with embedded_broker() as address, closing(connect(address, "a")) as connection:
         assert connection.send(Publication("t", "x" * 4000)) is None
         with pytest.raises(BrokerError, match="closed the connection"):

@@ -14,9 +14,9 @@ from sqlalchemy.event import listen
 from sqlalchemy.exc import DBAPIError
 
 from hub.feeding import CROP, DAY, HOUR, JPEG, delivery_of, feed, lived, summary_of
-from trapwatch_core import messages
-from trapwatch_core.messages import MAX_PAYLOAD_BYTES, Correct, Revision
-from trapwatch_edge.demo.simulated_trap import SimulatedTrap
+from trapwatch_core.protocol import messages
+from trapwatch_core.protocol.messages import MAX_PAYLOAD_BYTES, Correct, Revision
+from trapwatch_edge.tools.demo.simulated_trap import SimulatedTrap
 from trapwatch_hub import commands, history, schema, traps
 from trapwatch_hub.database import Database, utc_now
 from trapwatch_hub.intake import events, sequences, set_aside

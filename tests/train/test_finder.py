@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from drawn import write_coco
-from trapwatch_core.boxes import Found
+from trapwatch_core.vision.boxes import Found
 from trapwatch_train.data.frames import read_frames
 from trapwatch_train.finder.patches import Patches
 from trapwatch_train.finder.scoring import best_threshold, score_finder

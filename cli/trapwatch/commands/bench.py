@@ -21,11 +21,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from trapwatch_core.bundle import Bundle
     from trapwatch_core.errors import TrapwatchError
-    from trapwatch_core.photos import Photo, expand_folders
-    from trapwatch_edge.bench import agreement, drawn_card, measure
-    from trapwatch_edge.recogniser import Recogniser
+    from trapwatch_core.model.bundle import Bundle
+    from trapwatch_core.vision.photos import Photo, expand_folders
+    from trapwatch_edge.inference.recogniser import Recogniser
+    from trapwatch_edge.tools.bench import agreement, drawn_card, measure
 
     bundle = Bundle.open(args.model)
     paths = expand_folders(args.photos)[: args.frames]

@@ -18,9 +18,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     from trapwatch_core.errors import TrapwatchError
-    from trapwatch_core.photos import expand_folders
     from trapwatch_core.tables import read_table
-    from trapwatch_edge.recogniser import Recogniser
+    from trapwatch_core.vision.photos import expand_folders
+    from trapwatch_edge.inference.recogniser import Recogniser
 
     if not args.photos and not args.text.strip():
         raise TrapwatchError("nothing to classify: give a photo, a folder, a CSV or --text")

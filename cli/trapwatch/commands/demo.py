@@ -13,7 +13,7 @@ from trapwatch.main import report
 from trapwatch.trap_flags import unwind_on_stop
 
 if TYPE_CHECKING:
-    from trapwatch_core.broker import BrokerAddress
+    from trapwatch_core.protocol.broker import BrokerAddress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,14 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from trapwatch_core.embedded_broker import embedded_broker
-    from trapwatch_core.messages import list_counts
+    from trapwatch_core.protocol.embedded_broker import embedded_broker
+    from trapwatch_core.protocol.messages import list_counts
     from trapwatch_edge.daemon import frames_of, run_daemon
-    from trapwatch_edge.demo.chain import run_chain
-    from trapwatch_edge.demo.farm import Farm
-    from trapwatch_edge.demo.simulated_camera import SimulatedCamera
-    from trapwatch_edge.recogniser import Recogniser
+    from trapwatch_edge.inference.recogniser import Recogniser
     from trapwatch_edge.settings import Settings, load_settings
+    from trapwatch_edge.tools.demo.chain import run_chain
+    from trapwatch_edge.tools.demo.farm import Farm
+    from trapwatch_edge.tools.demo.simulated_camera import SimulatedCamera
     from trapwatch_edge.trap_settings import RuleSettings
 
     if args.photos:
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _serve_hub(stack: ExitStack, folder: Path, address: "BrokerAddress", port: int) -> str:
-    from trapwatch_core.listening import LOOPBACK, listen
+    from trapwatch_core.protocol.listening import LOOPBACK, listen
     from trapwatch_hub.intake.collector import Source
     from trapwatch_hub.server import running_hub
 

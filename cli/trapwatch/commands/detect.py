@@ -17,9 +17,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from trapwatch_core.photos import Photo, expand_folders
-    from trapwatch_edge.annotate import annotate
-    from trapwatch_edge.recogniser import Recogniser
+    from trapwatch_core.vision.photos import Photo, expand_folders
+    from trapwatch_edge.inference.annotate import annotate
+    from trapwatch_edge.inference.recogniser import Recogniser
 
     paths = expand_folders(args.photos)
     pictures = picture_paths(paths, args.save) if args.save else {}

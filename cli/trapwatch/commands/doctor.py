@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from trapwatch_edge.doctor import examine
+    from trapwatch_edge.tools.doctor import examine
 
     unwind_on_stop()
     has_failed = False

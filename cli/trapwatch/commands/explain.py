@@ -13,9 +13,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from trapwatch_core.crops import whole_photo
     from trapwatch_core.errors import TrapwatchError
-    from trapwatch_core.photos import Photo, expand_folders
+    from trapwatch_core.vision.crops import whole_photo
+    from trapwatch_core.vision.photos import Photo, expand_folders
     from trapwatch_train.mmfgt.overlay import overlay
     from trapwatch_train.mmfgt.parts import PartTransformer
     from trapwatch_train.naming.loading import load_run

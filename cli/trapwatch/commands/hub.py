@@ -41,8 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from trapwatch_core.broker import read_password
-    from trapwatch_core.listening import listen
+    from trapwatch_core.protocol.broker import read_password
+    from trapwatch_core.protocol.listening import listen
     from trapwatch_hub.database import default_location
     from trapwatch_hub.server import running_hub
 
@@ -62,9 +62,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _source(args: argparse.Namespace, stack: ExitStack) -> "Source":
-    from trapwatch_core.broker import read_password
-    from trapwatch_core.embedded_broker import embedded_broker
     from trapwatch_core.errors import TrapwatchError
+    from trapwatch_core.protocol.broker import read_password
+    from trapwatch_core.protocol.embedded_broker import embedded_broker
     from trapwatch_hub.intake.collector import Source
 
     if args.broker == _EMBEDDED:

@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _bundle(text: str) -> Path:
-    from trapwatch_core.bundle import STARTER
+    from trapwatch_core.model.bundle import STARTER
 
     return STARTER if text == "starter" else absolute(text)
 

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from trapwatch_edge.subscriber import Narrator, as_json, listen
+    from trapwatch_edge.mqtt.subscriber import Narrator, as_json, listen
 
     address, login, prefix = broker_from(args)
     put_into_line = as_json if args.json else Narrator().describe

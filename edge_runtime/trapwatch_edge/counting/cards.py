@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
-from trapwatch_core.messages import LabelledBox
+from trapwatch_core.protocol.messages import LabelledBox
 from trapwatch_edge.counting.mode import Caught, Mode
-from trapwatch_edge.ledger.suspects import Find
 from trapwatch_edge.seeing.shot import Shot
+from trapwatch_edge.storage.suspects import Find
 
 
 class Cards(Mode):

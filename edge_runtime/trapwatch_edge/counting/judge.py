@@ -12,14 +12,14 @@ from datetime import datetime
 import numpy as np
 
 from trapwatch_core.arrays import Array, Floats
-from trapwatch_core.boxes import Found
+from trapwatch_core.vision.boxes import Found
 from trapwatch_edge.counting.marks import COUNTED, FAINT, SUSPECT, Pairing, may_repeat, new_marks
 from trapwatch_edge.counting.naming import Model
 from trapwatch_edge.counting.past import Past
 from trapwatch_edge.counting.surface import Surface
-from trapwatch_edge.ledger.suspects import Find, Suspects
 from trapwatch_edge.seeing.lookout import Look
 from trapwatch_edge.seeing.shot import Shot
+from trapwatch_edge.storage.suspects import Find, Suspects
 
 FAINT_SHARE = 0.4  # candidates down to this share of the threshold are followed
 _TRIAL = 8  # frames

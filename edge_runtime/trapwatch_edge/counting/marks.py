@@ -5,7 +5,7 @@ import secrets
 import numpy as np
 
 from trapwatch_core.arrays import Array, Boxes, Floats
-from trapwatch_core.boxes import Found, areas, intersection, sizes
+from trapwatch_core.vision.boxes import Found, areas, intersection, sizes
 from trapwatch_edge.counting.pairing import likely_pairs
 
 FAINT, SUSPECT, COUNTED = range(3)  # too faint to count, or debris; waiting for a second frame; a catch

@@ -5,15 +5,15 @@ from datetime import datetime
 from typing import NamedTuple
 
 from trapwatch_core.arrays import Array
-from trapwatch_core.messages import LabelledBox
+from trapwatch_core.protocol.messages import LabelledBox
 from trapwatch_edge.counting.judge import FAINT_SHARE, Judge, is_trying
 from trapwatch_edge.counting.marks import COUNTED, SUSPECT
 from trapwatch_edge.counting.naming import Model
 from trapwatch_edge.counting.surface import Surface
-from trapwatch_edge.ledger import Ledger
-from trapwatch_edge.ledger.suspects import Find
 from trapwatch_edge.seeing.lookout import Lookout
 from trapwatch_edge.seeing.shot import Shot
+from trapwatch_edge.storage import Ledger
+from trapwatch_edge.storage.suspects import Find
 from trapwatch_edge.trap_settings import TrapSettings
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from trapwatch_core.arrays import Boxes
-from trapwatch_core.boxes import Found
-from trapwatch_edge.ledger.suspects import Find
-from trapwatch_edge.recogniser import Naming, Recogniser
+from trapwatch_core.vision.boxes import Found
+from trapwatch_edge.inference.recogniser import Naming, Recogniser
 from trapwatch_edge.seeing.thumbnails import thumbnail
 from trapwatch_edge.seeing.window import Window
+from trapwatch_edge.storage.suspects import Find
 
 
 @dataclass(frozen=True)

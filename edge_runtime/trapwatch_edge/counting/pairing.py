@@ -3,7 +3,7 @@
 import numpy as np
 
 from trapwatch_core.arrays import Array, Boxes, Floats
-from trapwatch_core.boxes import sizes
+from trapwatch_core.vision.boxes import sizes
 from trapwatch_edge.seeing.motion import Points, points_of
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trapwatch_core.boxes import sizes
+from trapwatch_core.vision.boxes import sizes
 from trapwatch_edge.counting.mode import CannotSeeError
 from trapwatch_edge.counting.pairing import pair_up
 from trapwatch_edge.counting.registration import Fit, Pattern, register, register_few, standing_still

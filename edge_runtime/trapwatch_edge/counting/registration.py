@@ -12,7 +12,7 @@ from itertools import permutations
 import numpy as np
 
 from trapwatch_core.arrays import Array, Boxes, Floats
-from trapwatch_core.boxes import sizes
+from trapwatch_core.vision.boxes import sizes
 from trapwatch_edge.counting.pairing import pair_up
 from trapwatch_edge.counting.pattern_search import NEIGHBOURS, SIZE_RATIO, find_pattern
 from trapwatch_edge.seeing.motion import Motion, points_of

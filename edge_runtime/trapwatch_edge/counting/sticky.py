@@ -5,18 +5,18 @@ from datetime import datetime
 
 import numpy as np
 
-from trapwatch_core.boxes import areas
-from trapwatch_core.messages import LabelledBox
+from trapwatch_core.protocol.messages import LabelledBox
+from trapwatch_core.vision.boxes import areas
 from trapwatch_edge.counting.marks import COUNTED, FAINT, SUSPECT, Pairing
 from trapwatch_edge.counting.mode import CannotSeeError, Caught, Following
 from trapwatch_edge.counting.naming import Model
 from trapwatch_edge.counting.recognition import ENOUGH_TO_MISS, find_again, find_earlier, find_newcomer
 from trapwatch_edge.counting.registration import Pattern
 from trapwatch_edge.counting.surface import Surface
-from trapwatch_edge.ledger import Ledger
-from trapwatch_edge.ledger.liners import NEWCOMER
 from trapwatch_edge.seeing.lookout import Look, NoLook
 from trapwatch_edge.seeing.shot import Shot
+from trapwatch_edge.storage import Ledger
+from trapwatch_edge.storage.liners import NEWCOMER
 from trapwatch_edge.trap_settings import TrapSettings
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from datetime import datetime
 import numpy as np
 
 from trapwatch_core.arrays import Array
-from trapwatch_core.windows import parse_window
+from trapwatch_core.protocol.windows import parse_window
 from trapwatch_edge.counting.marks import COUNTED, FAINT, SUSPECT, Pairing
 from trapwatch_edge.counting.mode import Caught, Following
 from trapwatch_edge.seeing.lookout import Look, NoLook

@@ -8,10 +8,10 @@ from PIL import Image
 from pydantic import BaseModel
 
 from trapwatch_core.arrays import Pixels
-from trapwatch_core.bundle import UNKNOWN
-from trapwatch_core.messages import LabelledBox
-from trapwatch_core.photos import Photo
-from trapwatch_core.windows import parse_window
+from trapwatch_core.model.bundle import UNKNOWN
+from trapwatch_core.protocol.messages import LabelledBox
+from trapwatch_core.protocol.windows import parse_window
+from trapwatch_core.vision.photos import Photo
 from trapwatch_edge.counting.mode import Caught, Mode
 from trapwatch_edge.seeing import changes
 from trapwatch_edge.seeing.shot import Shot

@@ -7,8 +7,8 @@ from enum import Enum, auto
 import numpy as np
 
 from trapwatch_core.arrays import Array, Boxes, Pixels
-from trapwatch_core.boxes import Found, intersection
-from trapwatch_edge.recogniser import Recogniser
+from trapwatch_core.vision.boxes import Found, intersection
+from trapwatch_edge.inference.recogniser import Recogniser
 from trapwatch_edge.seeing import changes
 from trapwatch_edge.seeing.alignment import Aligner, undo
 from trapwatch_edge.seeing.motion import STILL, Motion

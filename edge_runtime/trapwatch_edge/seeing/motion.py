@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trapwatch_core.arrays import Boxes
-from trapwatch_core.boxes import centres
+from trapwatch_core.vision.boxes import centres
 
 Points = NDArray[np.complexfloating[Any, Any]]
 

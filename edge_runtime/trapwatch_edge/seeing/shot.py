@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from trapwatch_core.arrays import Pixels
-from trapwatch_core.photos import Photo
+from trapwatch_core.vision.photos import Photo
 from trapwatch_edge.seeing.sketch import Sketch
 from trapwatch_edge.seeing.window import Edges, Window, decoded_shrink, edges_of
 

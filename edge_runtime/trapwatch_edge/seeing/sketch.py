@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from trapwatch_core.arrays import Boxes, Floats, Pixels
-from trapwatch_core.finding import first_shrink
-from trapwatch_core.photos import Photo
+from trapwatch_core.vision.finding import first_shrink
+from trapwatch_core.vision.photos import Photo
 from trapwatch_edge.seeing.motion import Motion
 from trapwatch_edge.seeing.window import Edges, decoded_shrink
 

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from trapwatch_core.arrays import Boxes, Pixels
-from trapwatch_core.crops import cut_crops
-from trapwatch_core.photos import Photo
+from trapwatch_core.vision.crops import cut_crops
+from trapwatch_core.vision.photos import Photo
 from trapwatch_edge.seeing.window import decoded_shrink
 
 CROP_SIDE = 96

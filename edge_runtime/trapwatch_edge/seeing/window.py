@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image
 
 from trapwatch_core.arrays import Array, Boxes, Pixels
-from trapwatch_core.boxes import Found, centres, intersection
-from trapwatch_core.photos import Photo
-from trapwatch_edge.recogniser import Recogniser
+from trapwatch_core.vision.boxes import Found, centres, intersection
+from trapwatch_core.vision.photos import Photo
+from trapwatch_edge.inference.recogniser import Recogniser
 
 Edges = tuple[int, int, int, int]  # x0, y0, x1, y1 in the frame
 _LARGE_FRAME = 6_000_000  # pixels

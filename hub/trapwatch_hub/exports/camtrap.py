@@ -14,8 +14,8 @@ from zoneinfo import ZoneInfo
 from pydantic import Field
 from sqlalchemy import Connection, select
 
-from trapwatch_core.bundle import UNKNOWN
 from trapwatch_core.errors import TrapwatchError
+from trapwatch_core.model.bundle import UNKNOWN
 from trapwatch_hub import schema, traps
 from trapwatch_hub.database import AnyRow, utc_now
 from trapwatch_hub.exports.selection import Selection

@@ -7,8 +7,8 @@ from zipfile import ZipFile
 
 from sqlalchemy import Connection, select
 
-from trapwatch_core.bundle import UNKNOWN
 from trapwatch_core.errors import TrapwatchError
+from trapwatch_core.model.bundle import UNKNOWN
 from trapwatch_hub import traps
 from trapwatch_hub.exports.selection import Selection
 from trapwatch_hub.exports.tables import csv_text

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from paho.mqtt.client import MQTTMessage
 
-from trapwatch_core.broker import NO_LOGIN, BrokerAddress, BrokerError, Login
-from trapwatch_core.messages import DEFAULT_PREFIX, EVENTS, Command, topic_for
-from trapwatch_core.mqtt import Connection, Publication, connect
+from trapwatch_core.protocol.broker import NO_LOGIN, BrokerAddress, BrokerError, Login
+from trapwatch_core.protocol.messages import DEFAULT_PREFIX, EVENTS, Command, topic_for
+from trapwatch_core.protocol.mqtt import Connection, Publication, connect
 from trapwatch_hub import commands, traps
 from trapwatch_hub.database import Database, describe, utc_now
 from trapwatch_hub.intake import sequences

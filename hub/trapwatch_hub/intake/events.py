@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection, Table, select
 
-from trapwatch_core.messages import Alert, Catch, Event, Liner, Observation, Revision
+from trapwatch_core.protocol.messages import Alert, Catch, Event, Liner, Observation, Revision
 from trapwatch_hub import labels, schema
 from trapwatch_hub.database import among, insert_missing, insert_rows
 from trapwatch_hub.intake.reading import jpeg_of

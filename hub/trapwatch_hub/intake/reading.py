@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
-from trapwatch_core import messages
 from trapwatch_core.errors import explain
-from trapwatch_core.messages import Event, Message, Observation, Snapshot, State
+from trapwatch_core.protocol import messages
+from trapwatch_core.protocol.messages import Event, Message, Observation, Snapshot, State
 
 RETAINED_KINDS = (State.kind, Snapshot.kind, messages.AVAILABILITY)
 _KINDS: tuple[type[Message], ...] = (*messages.EVENTS, State, Snapshot)

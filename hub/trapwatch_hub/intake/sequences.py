@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, select, update
 
-from trapwatch_core.messages import Resend
+from trapwatch_core.protocol.messages import Resend
 from trapwatch_hub import commands
 from trapwatch_hub.database import AnyRow, among, upsert
 from trapwatch_hub.schema import epochs, traps

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, LargeBinary, delete, func, select
 
-from trapwatch_core.messages import MAX_PAYLOAD_BYTES
+from trapwatch_core.protocol.messages import MAX_PAYLOAD_BYTES
 from trapwatch_hub.database import AnyRow, upsert, utc_now
 from trapwatch_hub.intake.reading import Delivery
 from trapwatch_hub.schema import set_aside

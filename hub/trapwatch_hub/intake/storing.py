@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from sqlalchemy import Connection, select, update
 
-from trapwatch_core.messages import Event, Message, Revision, Snapshot, State
+from trapwatch_core.protocol.messages import Event, Message, Revision, Snapshot, State
 from trapwatch_hub import commands, schema, tallies, traps
 from trapwatch_hub.database import Database, among, describe, insert_missing, upsert, utc_now
 from trapwatch_hub.intake import sequences, set_aside

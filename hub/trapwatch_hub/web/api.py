@@ -8,7 +8,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection, RowMapping, Table, select
 
-from trapwatch_core.messages import LinerChanged, LureChanged, State, TakeSnapshot
+from trapwatch_core.protocol.messages import LinerChanged, LureChanged, State, TakeSnapshot
 from trapwatch_hub import commands, history, labels, overview, schema, traps
 from trapwatch_hub.database import utc_now
 from trapwatch_hub.exports.selection import EARLIEST, LATEST

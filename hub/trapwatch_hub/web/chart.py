@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import date
 from typing import NamedTuple
 
-from trapwatch_core.messages import RuleState
+from trapwatch_core.protocol.messages import RuleState
 from trapwatch_hub.history import Period, by_week
 from trapwatch_hub.overview import Summary, window_of
 from trapwatch_hub.tallies import DAY, monday_of

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 
-from trapwatch_core.listening import is_loopback
+from trapwatch_core.protocol.listening import is_loopback
 
 LARGEST_REQUEST = 256 * 1024
 DOCS = "/docs"

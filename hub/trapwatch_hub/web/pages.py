@@ -14,7 +14,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from sqlalchemy import Connection, Table, select
 
-from trapwatch_core.bundle import UNKNOWN
+from trapwatch_core.model.bundle import UNKNOWN
 from trapwatch_hub import commands, history, overview, review_queue, schema, traps, wording
 from trapwatch_hub.database import AnyRow, utc_now
 from trapwatch_hub.exports.selection import EARLIEST, LATEST

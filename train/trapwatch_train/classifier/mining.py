@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from trapwatch_core.arrays import Array, Boxes, Pixels
-from trapwatch_core.boxes import areas, intersection, iou
-from trapwatch_core.crops import cut_crops
-from trapwatch_core.finding import find_insects
-from trapwatch_core.photos import Photo
+from trapwatch_core.vision.boxes import areas, intersection, iou
+from trapwatch_core.vision.crops import cut_crops
+from trapwatch_core.vision.finding import find_insects
+from trapwatch_core.vision.photos import Photo
 from trapwatch_train.augment import card_colour
 from trapwatch_train.data.examples import Example
 from trapwatch_train.data.frames import Frame

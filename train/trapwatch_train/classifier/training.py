@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from trapwatch_core.arrays import Pixels
-from trapwatch_core.crops import to_squares
 from trapwatch_core.errors import TrapwatchError
+from trapwatch_core.vision.crops import to_squares
 from trapwatch_train import runs
 from trapwatch_train.augment import Random, are_on_cards
 from trapwatch_train.classifier.calibration import (

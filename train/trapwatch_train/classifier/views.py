@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from trapwatch_core.arrays import Array, Pixels
-from trapwatch_core.bundle import Role
-from trapwatch_core.crops import to_squares
+from trapwatch_core.model.bundle import Role
+from trapwatch_core.vision.crops import to_squares
 from trapwatch_train import augment
 from trapwatch_train.augment import Random, log_uniform
 from trapwatch_train.classifier.drawn_debris import add_flake, add_glint

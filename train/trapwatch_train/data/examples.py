@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from trapwatch_core.arrays import Pixels
-from trapwatch_core.crops import cut_crops, whole_photo
 from trapwatch_core.errors import PhotoError, TrapwatchError
-from trapwatch_core.photos import Photo, expand_folders, photos_in
 from trapwatch_core.tables import read_table
+from trapwatch_core.vision.crops import cut_crops, whole_photo
+from trapwatch_core.vision.photos import Photo, expand_folders, photos_in
 from trapwatch_train.data.frames import read_frames
 from trapwatch_train.data.splits import SPLIT_NAMES, split_of
 

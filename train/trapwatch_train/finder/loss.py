@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trapwatch_core.arrays import Boxes, Floats
-from trapwatch_core.heatmap import CELL, OFFSET_UNIT, UNIT_SIZE
+from trapwatch_core.vision.heatmap import CELL, OFFSET_UNIT, UNIT_SIZE
 from trapwatch_train.loop import Batch
 
 

@@ -6,11 +6,11 @@ import torch
 from safetensors.torch import load
 from torch import nn
 
-from trapwatch_core.boxes import Found
-from trapwatch_core.bundle import Bundle
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_core.finding import Network, find_insects
-from trapwatch_core.photos import Photo
+from trapwatch_core.model.bundle import Bundle
+from trapwatch_core.vision.boxes import Found
+from trapwatch_core.vision.finding import Network, find_insects
+from trapwatch_core.vision.photos import Photo
 from trapwatch_train import runs
 from trapwatch_train.data.frames import Frame
 from trapwatch_train.finder.network import FinderNetwork

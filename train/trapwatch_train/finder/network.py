@@ -1,4 +1,4 @@
-"""The finder's network. `trapwatch_core.heatmap` says what its output means."""
+"""The finder's network. `trapwatch_core.vision.heatmap` says what its output means."""
 
 import torch
 from torch import Tensor, nn

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from trapwatch_core.arrays import Array, Boxes, Floats, Pixels
-from trapwatch_core.boxes import areas, centres, intersection
-from trapwatch_core.finding import first_shrink, should_halve
-from trapwatch_core.heatmap import CELL
-from trapwatch_core.photos import Photo
+from trapwatch_core.vision.boxes import areas, centres, intersection
+from trapwatch_core.vision.finding import first_shrink, should_halve
+from trapwatch_core.vision.heatmap import CELL
+from trapwatch_core.vision.photos import Photo
 from trapwatch_train import augment
 from trapwatch_train.augment import Random, log_uniform
 from trapwatch_train.data.frames import Frame

@@ -13,9 +13,9 @@ from torchvision.models.detection.backbone_utils import BackboneWithFPN
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 from torchvision.ops import MultiScaleRoIAlign
 
-from trapwatch_core.boxes import Found
-from trapwatch_core.finding import first_shrink
-from trapwatch_core.photos import Photo
+from trapwatch_core.vision.boxes import Found
+from trapwatch_core.vision.finding import first_shrink
+from trapwatch_core.vision.photos import Photo
 from trapwatch_train import runs
 from trapwatch_train.augment import Random
 from trapwatch_train.finder.model import WEAKEST_SCORE, FinderResult

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trapwatch_core.arrays import Array, Boxes
-from trapwatch_core.boxes import Found, iou
+from trapwatch_core.vision.boxes import Found, iou
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pydantic import Field
 from torch import nn
 
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_core.photos import Photo, expand_folders
+from trapwatch_core.vision.photos import Photo, expand_folders
 from trapwatch_train import runs
 from trapwatch_train.augment import Random
 from trapwatch_train.data.frames import Frame, read_frames

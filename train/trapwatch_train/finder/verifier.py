@@ -1,4 +1,4 @@
-"""The finder's second stage, and its training examples. `trapwatch_core.second_look` says what it is for."""
+"""The finder's second stage, and its training examples. `trapwatch_core.vision.second_look` says what it is for."""
 
 import numpy as np
 import torch
@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trapwatch_core.arrays import Array, Boxes, Floats, Pixels
-from trapwatch_core.boxes import Found, centres, iou
-from trapwatch_core.heatmap import CELL
-from trapwatch_core.second_look import EDGE_UNIT, SIDE, WORTH_A_LOOK, close_ups
+from trapwatch_core.vision.boxes import Found, centres, iou
+from trapwatch_core.vision.heatmap import CELL
+from trapwatch_core.vision.second_look import EDGE_UNIT, SIDE, WORTH_A_LOOK, close_ups
 from trapwatch_train import augment
 from trapwatch_train.augment import Random
 from trapwatch_train.data.frames import Frame

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torchvision.transforms import v2
 
 from trapwatch_core.arrays import Array, Floats
-from trapwatch_core.crops import to_squares
 from trapwatch_core.errors import TrapwatchError
+from trapwatch_core.vision.crops import to_squares
 from trapwatch_train import runs
 from trapwatch_train.augment import Random
 from trapwatch_train.data.examples import Labelled

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from trapwatch_core.arrays import Array, Pixels
-from trapwatch_core.crops import to_squares
+from trapwatch_core.vision.crops import to_squares
 from trapwatch_train.augment import Random
 from trapwatch_train.loop import device, mixed_precision
 from trapwatch_train.mmfgt.cache import TrunkCache, read_cached

@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
 from trapwatch_core.arrays import Pixels
-from trapwatch_core.crops import to_squares
+from trapwatch_core.vision.crops import to_squares
 from trapwatch_train.mmfgt.parts import PartTransformer
 
 _HEIGHT = 448

@@ -12,9 +12,9 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional
 from torchvision.transforms import v2
 
-from trapwatch_core.crops import whole_photo
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_core.photos import Photo
+from trapwatch_core.vision.crops import whole_photo
+from trapwatch_core.vision.photos import Photo
 from trapwatch_train.augment import Random
 from trapwatch_train.loop import Batch, Training, cosine, fit
 from trapwatch_train.mmfgt.settings import MmfgtSettings

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 
 from trapwatch_core.arrays import Pixels
-from trapwatch_core.crops import to_squares
+from trapwatch_core.vision.crops import to_squares
 from trapwatch_train import augment
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from trapwatch_core.arrays import Array, Floats, Pixels
-from trapwatch_core.classifier_input import ClassifierInput
+from trapwatch_core.model.classifier_input import ClassifierInput
 from trapwatch_train.data.classes import Class
 from trapwatch_train.data.examples import Labelled
 

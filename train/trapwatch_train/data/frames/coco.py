@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_core.photos import Photo
+from trapwatch_core.vision.photos import Photo
 from trapwatch_train.data.frames.placing import Frame, by_file_name, checked_frame, locate, upright
 from trapwatch_train.data.splits import split_of
 

@@ -8,9 +8,9 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from trapwatch_core.arrays import Boxes
-from trapwatch_core.boxes import areas
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_core.photos import Photo, photos_in
+from trapwatch_core.vision.boxes import areas
+from trapwatch_core.vision.photos import Photo, photos_in
 
 log = logging.getLogger(__name__)
 

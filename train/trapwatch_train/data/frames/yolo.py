@@ -9,7 +9,7 @@ import yaml
 
 from trapwatch_core.arrays import Boxes
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_core.photos import Photo, photos_in
+from trapwatch_core.vision.photos import Photo, photos_in
 from trapwatch_train.data.frames.placing import Frame, checked_frame, upright
 from trapwatch_train.data.splits import split_of
 

@@ -1,0 +1,1 @@
+"""The bundle, its labels, and the runtime that executes its graphs."""

@@ -1,0 +1,135 @@
+"""The model bundle: one zip file with a manifest and ONNX graphs. docs/bundles.md gives the format."""
+
+import hashlib
+import json
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from trapwatch_core.errors import TrapwatchError, explain
+
+FORMAT = 1
+STARTER = Path(__file__).parent.with_name("starter.trapmodel")
+MAX_BYTES = 4 * 2**30  # unpacked
+_MAX_GROWTH = 10  # weights hardly compress, so a zip that grows more holds something else
+UNKNOWN = "unknown"
+_MANIFEST = "manifest.json"
+_MAX_MANIFEST_BYTES = 2**20
+_EXTERNAL_DATA = b"location"  # the key by which an ONNX tensor names a file to read its values from
+
+Role = Literal["pest", "beneficial", "other", "debris"]
+Precision = Literal["float32", "float16", "int8"]
+
+
+class Part(BaseModel):
+    """One network, in every precision that passed the export check."""
+
+    model_config = ConfigDict(frozen=True)
+
+    graphs: dict[Precision, str] = Field(min_length=1)
+    weights: str | None = None  # safetensors, to fine-tune from
+    measured: dict[str, float] = {}
+    credits: list[str] = []
+
+    def file_names(self) -> list[str]:
+        return [*self.graphs.values(), *filter(None, [self.weights])]
+
+
+class FinderPart(Part):
+    min_score: float = Field(gt=0, lt=1)
+    verifier: Part
+
+    def file_names(self) -> list[str]:
+        return super().file_names() + self.verifier.file_names()
+
+
+class ClassifierPart(Part):
+    roles: dict[str, Role] = Field(min_length=1)  # by label, in the order of the graph's outputs
+    side: int = Field(gt=0, le=2048)
+    full_detail: bool
+    min_confidence: float = Field(ge=0, lt=1)
+    min_familiarity: float | None = None  # if set, the graph gives a familiarity after the scores
+    tokenizer: str | None = None  # only a model that also reads text has one
+
+    def file_names(self) -> list[str]:
+        return [*super().file_names(), *filter(None, [self.tokenizer])]
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT
+    name: str
+    finder: FinderPart
+    classifier: ClassifierPart
+    checksums: dict[str, str] = {}  # SHA-256 by file name
+
+
+@dataclass(frozen=True)
+class Bundle:
+    manifest: Manifest
+    files: dict[str, bytes]
+
+    @property
+    def id(self) -> str:
+        """The name, and a mark that changes with any graph or setting."""
+        return f"{self.manifest.name}-{_checksum(self.manifest.model_dump_json().encode())[:8]}"
+
+    @classmethod
+    def open(cls, path: Path | str | None = None) -> "Bundle":
+        """Read and verify a bundle, by default the starter. Nothing is unpacked to disk."""
+        path = Path(path or STARTER)
+        try:
+            with zipfile.ZipFile(path) as archive:
+                size = sum(entry.file_size for entry in archive.infolist())
+                if size > MAX_BYTES:
+                    raise TrapwatchError(f"{path}: unpacks to more than {MAX_BYTES // 2**30} GiB")
+                if size > _MAX_GROWTH * path.stat().st_size:
+                    raise TrapwatchError(f"{path}: unpacks to more than {_MAX_GROWTH} times its size")
+                with archive.open(_MANIFEST) as entry:
+                    manifest = _read_manifest(entry.read(_MAX_MANIFEST_BYTES), path)
+                names = manifest.finder.file_names() + manifest.classifier.file_names()
+                files = {name: archive.read(name) for name in names}
+        except ValidationError as error:
+            raise TrapwatchError(f"{path}: damaged bundle: in its manifest, {explain(error)}") from error
+        except MemoryError as error:
+            raise TrapwatchError(f"{path}: too large for the memory of this machine") from error
+        except OSError as error:
+            raise TrapwatchError(f"{path}: cannot read this bundle: {error.strerror}") from error
+        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError) as error:
+            raise TrapwatchError(f"{path}: damaged, or not a bundle: {error}") from error
+        for name, content in files.items():
+            if manifest.checksums.get(name) != _checksum(content):
+                raise TrapwatchError(f"{path}: damaged bundle: {name} does not match its checksum")
+        for part in (manifest.finder, manifest.finder.verifier, manifest.classifier):
+            for name in part.graphs.values():
+                if _EXTERNAL_DATA in files[name]:
+                    raise TrapwatchError(f"{path}: {name} refers to a file outside the bundle")
+        return cls(manifest, files)
+
+    def save(self, path: Path) -> None:
+        """Write it in one step, so that a trap never reads half a bundle."""
+        checksums = {name: _checksum(content) for name, content in self.files.items()}
+        manifest = self.manifest.model_copy(update={"checksums": checksums}).model_dump_json(indent=2)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(path.name + ".partial")
+        with zipfile.ZipFile(partial, "w") as archive:
+            for name, content in {_MANIFEST: manifest.encode(), **self.files}.items():
+                archive.writestr(zipfile.ZipInfo(name), content)
+        partial.replace(path)
+
+
+def _read_manifest(content: bytes, path: Path) -> Manifest:
+    fields = json.loads(content)
+    version = fields.get("format") if isinstance(fields, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise TrapwatchError(f"{path}: bundle format {version} is newer than {FORMAT}: upgrade trapwatch")
+    return Manifest.model_validate(fields)
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

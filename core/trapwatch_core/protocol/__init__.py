@@ -1,0 +1,1 @@
+"""What traps and their receivers say to each other, and how it travels."""

@@ -1,0 +1,1 @@
+"""Photos, boxes, tiles and crops."""

@@ -1,0 +1,1 @@
+"""Where frames come from, when they were taken, and whether they can be used."""

@@ -1,0 +1,1 @@
+"""Runs a bundle on the trap: the recogniser, and TensorRT."""

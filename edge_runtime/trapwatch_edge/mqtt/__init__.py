@@ -1,0 +1,1 @@
+"""Talks to the broker: the outbox goes out, and commands come in."""

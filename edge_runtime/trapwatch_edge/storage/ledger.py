@@ -1,0 +1,127 @@
+"""The ledger's parts, and its small tables: frames, notes, open alerts and commands."""
+
+import shutil
+import sqlite3
+from contextlib import AbstractContextManager
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from trapwatch_core.protocol.messages import EVENTS, Alert, Observation
+from trapwatch_edge.capture.clock import Jump
+from trapwatch_edge.capture.sources import Frame
+from trapwatch_edge.observation import Watch
+from trapwatch_edge.storage.catches import Catches
+from trapwatch_edge.storage.liners import Liners
+from trapwatch_edge.storage.outbox import Outbox
+from trapwatch_edge.storage.suspects import Suspects
+
+Note = TypeVar("Note", bound=BaseModel)
+
+_LIVE_FRAMES_KEPT = 1000
+_COMMANDS_SHOWN = 100
+
+
+class Ledger:
+    """Nothing here commits: the caller's `transaction` does."""
+
+    def __init__(self, database: sqlite3.Connection, outbox: Outbox, folder: Path) -> None:
+        self._database = database
+        self._folder = folder
+        self.outbox = outbox
+        self.catches = Catches(database, outbox)
+        self.suspects = Suspects(database)
+        self.liners = Liners(database, outbox)
+
+    def transaction(self) -> AbstractContextManager[object]:
+        """All that is written in the block is kept, or none of it."""
+        return self._database
+
+    def free_disk_bytes(self) -> int:
+        return shutil.disk_usage(self._folder).free
+
+    def redate(self, jump: Jump) -> None:
+        """Correct all that was dated by a wrong clock, but for messages that have been delivered."""
+        self.catches.redate(jump)
+        self.suspects.redate(jump)
+        self.liners.redate(jump)
+        watch = self.note(Watch)
+        watch.send(self.outbox)
+        self.keep(jump.applied_to(watch))
+        kinds = {event.kind: event for event in EVENTS}
+        query = "SELECT seq FROM outbox WHERE NOT delivered"
+        for (seq,) in self._database.execute(query).fetchall():
+            query = "SELECT kind, payload FROM outbox WHERE seq = ?"
+            kind, payload = self._database.execute(query, (seq,)).fetchone()
+            event = kinds[kind].model_validate_json(payload)
+            # A span must neither stretch over the jump, nor slide back onto one that has been delivered.
+            if isinstance(event, Observation) and (event.start < jump.start or jump.by < timedelta(0)):
+                continue
+            if (redated := jump.applied_to(event)) != event:
+                self._database.execute(
+                    "UPDATE outbox SET payload = ? WHERE seq = ?", (redated.to_json(), seq)
+                )
+
+    # Notes
+
+    def note(self, kind: type[Note], name: str = "") -> Note:
+        """The record of this class, with its defaults if none has been kept."""
+        query = "SELECT value FROM notes WHERE name = ?"
+        row = self._database.execute(query, (kind.__name__ + name,)).fetchone()
+        return kind.model_validate_json(row[0] if row else "{}")
+
+    def keep(self, note: BaseModel, name: str = "") -> None:
+        """Writes only what has changed, to spare the SD card."""
+        self._database.execute(
+            "INSERT INTO notes VALUES (:name, :value) "
+            "ON CONFLICT (name) DO UPDATE SET value = :value WHERE value != :value",
+            {"name": type(note).__name__ + name, "value": note.model_dump_json()},
+        )
+
+    # Frames
+
+    def has_seen(self, frame: Frame) -> bool:
+        query = "SELECT 1 FROM frames WHERE digest = ?"
+        return self._database.execute(query, (frame.digest,)).fetchone() is not None
+
+    def add_frame(self, frame: Frame) -> None:
+        run = self._database.execute
+        run("INSERT INTO frames (digest, live) VALUES (?, ?)", (frame.digest, frame.uptime is not None))
+        run("DELETE FROM frames WHERE live AND id <= (SELECT max(id) FROM frames) - ?", (_LIVE_FRAMES_KEPT,))
+
+    def last_frame(self) -> datetime | None:
+        return self.note(Watch).last_frame
+
+    # Alerts
+
+    def open_alerts(self) -> dict[str, Alert]:
+        """The message that raised each alert that has not been cleared, by the key of its rule."""
+        query = (
+            "SELECT rule, (SELECT payload FROM outbox WHERE outbox.seq = open_alerts.seq) FROM open_alerts"
+        )
+        return {rule: Alert.model_validate_json(payload) for rule, payload in self._database.execute(query)}
+
+    def is_raised(self, rule: str) -> bool:
+        return bool(self._database.execute("SELECT 1 FROM open_alerts WHERE rule = ?", (rule,)).fetchone())
+
+    def add_alert(self, rule: str, time: datetime, /, **fields: object) -> None:
+        alert = self.outbox.add(Alert, time, **fields)
+        if alert.state == "raised":
+            self._database.execute("INSERT INTO open_alerts VALUES (?, ?)", (rule, alert.seq))
+        else:
+            self._database.execute("DELETE FROM open_alerts WHERE rule = ?", (rule,))
+
+    # Commands
+
+    def add_command(self, command_id: str) -> bool:
+        """False if it has been here before. Either way it becomes the latest, so that the state shows it."""
+        run = self._database.execute
+        is_known = run("DELETE FROM commands WHERE id = ?", (command_id,)).rowcount
+        run("INSERT INTO commands (id) VALUES (?)", (command_id,))
+        return not is_known
+
+    def latest_commands(self) -> list[str]:
+        query = "SELECT id FROM commands ORDER BY number DESC LIMIT ?"
+        return [command_id for (command_id,) in self._database.execute(query, (_COMMANDS_SHOWN,))][::-1]

@@ -1,0 +1,1 @@
+"""Commands that check, time or show a trap."""

@@ -1,0 +1,56 @@
+"""A camera over a card on which drawn insects arrive. Only the pictures are made up."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from random import Random
+
+import numpy as np
+
+from trapwatch_edge.capture.sources import Frame
+from trapwatch_edge.tools.demo.drawing import Point, draw_card, draw_fly, draw_whitefly
+
+_WIDTH, _HEIGHT = 2048, 1536
+_SHAKE = 6  # pixels each way
+_ELBOW_ROOM = 90
+# Whiteflies and flies that land before each frame.
+_ARRIVALS = ((0, 2), (1, 1), (2, 0), (0, 0), (3, 1), (2, 1), (4, 0), (0, 0), (3, 1), (0, 0))
+
+
+class SimulatedCamera:
+    def __init__(self, seconds_per_frame: float = 0.6, seed: int = 1) -> None:
+        self._seconds_per_frame = seconds_per_frame
+        self._random = Random(seed)
+        self._card = draw_card(_WIDTH + 2 * _SHAKE, _HEIGHT + 2 * _SHAKE, self._random)
+        self._taken: list[Point] = []
+        self.drawn: Counter[str] = Counter()
+
+    def frames(self) -> Iterator[Frame]:
+        for number, (whiteflies, flies) in enumerate(_ARRIVALS, start=1):
+            due = time.monotonic() + self._seconds_per_frame
+            for name, draw in [("whitefly", draw_whitefly)] * whiteflies + [("fly", draw_fly)] * flies:
+                sprite = draw(self._random)
+                x, y = self._free_spot()
+                self._card.paste(sprite, (x - sprite.width // 2, y - sprite.height // 2), sprite)
+                self.drawn[name] += 1
+            yield self._capture(f"simulated frame {number}")
+            time.sleep(max(0, due - time.monotonic()))
+
+    def _free_spot(self) -> tuple[int, int]:
+        while True:
+            x, y = (self._random.randint(_ELBOW_ROOM, side - _ELBOW_ROOM) for side in (_WIDTH, _HEIGHT))
+            if all(math.dist((x, y), other) > _ELBOW_ROOM for other in self._taken):
+                self._taken.append((x, y))
+                return x, y
+
+    def _capture(self, name: str) -> Frame:
+        """With the shake, changing light and sensor noise that make counting once a real task."""
+        x, y = (self._random.randint(0, 2 * _SHAKE) for _ in range(2))
+        view = np.asarray(self._card.crop((x, y, x + _WIDTH, y + _HEIGHT)), np.float32)
+        noise = np.random.default_rng(self._random.getrandbits(32)).integers(
+            -3, 4, (_HEIGHT, _WIDTH, 1), np.int8
+        )
+        rgb = (view * self._random.uniform(0.94, 1.03) + noise).clip(0, 255).astype(np.uint8)
+        return Frame.from_pixels(name, datetime.now(timezone.utc), rgb)
