@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
+from trapwatch_core.model.labels import known_spelling
 from trapwatch_core.protocol.messages import (
     Command,
     Correct,
@@ -264,9 +265,7 @@ class Trap:
 
     def _correct(self, command: Correct, now: datetime) -> None:
         """The trap's own spelling and role hold for a label that it knows."""
-        roles = self._alarm.roles()
-        alike = (label for label in roles if label.casefold() == command.label.casefold())
-        label = command.label if command.label in roles else next(alike, command.label)
+        label = known_spelling(command.label, self._alarm.roles()) or command.label
         role = self._model.roles.get(label, command.role)
         try:
             self._ledger.catches.correct(command.catch, label, role, command.version, now)

@@ -11,9 +11,10 @@ from jinja2 import Environment, PackageLoader
 
 from trapwatch_core.arrays import Pixels
 from trapwatch_core.model.bundle import UNKNOWN, Bundle
+from trapwatch_core.model.labels import label_key
 from trapwatch_core.model.onnx_runtime import OnnxRuntimeBackend
 from trapwatch_edge.inference.recogniser import Recogniser
-from trapwatch_train.data.examples import Example, label_key, read_pictures
+from trapwatch_train.data.examples import Example, read_pictures
 from trapwatch_train.evaluation.metrics import interval
 from trapwatch_train.evaluation.report import thumbnail_address
 

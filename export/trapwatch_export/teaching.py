@@ -10,6 +10,7 @@ import numpy as np
 
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.bundle import Bundle
+from trapwatch_core.model.labels import label_key
 from trapwatch_export.adding import add_classes
 from trapwatch_export.bundling import export_bundle
 from trapwatch_export.lesson_report import Verdict, judge_bundle, write_lesson_report
@@ -18,7 +19,7 @@ from trapwatch_train.classifier.mining import as_found
 from trapwatch_train.classifier.settings import ClassifierSettings
 from trapwatch_train.classifier.training import LARGEST_SIDE, side_for, train_classifier
 from trapwatch_train.data.classes import Class, read_classes
-from trapwatch_train.data.examples import Example, Labelled, label_key, read_examples, read_pictures, renaming
+from trapwatch_train.data.examples import Example, Labelled, read_examples, read_pictures, renaming
 from trapwatch_train.data.frames import Frame, read_frames
 from trapwatch_train.finder.model import Finder, load_finder
 from trapwatch_train.finder.scoring import hits, score_finder

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, and_, bindparam, insert, selec
 
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.bundle import Role
+from trapwatch_core.model.labels import known_spelling, label_key
 from trapwatch_core.protocol.messages import Correct
 from trapwatch_hub import commands, traps
 from trapwatch_hub.database import AnyRow, among, utc_now
@@ -50,7 +51,7 @@ def apply_revisions(db: Connection, catch_ids: Collection[str], zones: Mapping[s
     )
     accepted, insisted = [], []
     for row in {row.number: row for row in db.execute(query) if row.trap in zones}.values():
-        agrees = _key(row.new_label) == _key(row.label)
+        agrees = label_key(row.new_label) == label_key(row.label)
         if row.review and not agrees and row.new_version == row.version:
             # The trap used this version first, and so has ignored the person's correction.
             insisted.append(_Change(row, row.label, row.role, row.version + 1, row.review))
@@ -99,16 +100,11 @@ def undo(db: Connection, number: int) -> list[int]:
     return [row.number for row in rows]
 
 
-def _key(label: str) -> str:
-    return " ".join(label.split()).casefold()
-
-
 def _as_known(verdict: Verdict, catch: AnyRow, roles: Mapping[str, str]) -> tuple[str, str]:
     """The label and role. "Whitefly " must not start a second count beside "whitefly"."""
     known = {DEBRIS: DEBRIS, catch.label: catch.role, **roles}
-    for label in sorted(known, key=lambda label: label != verdict.label):
-        if _key(label) == _key(verdict.label):
-            return label, known[label]
+    if label := known_spelling(verdict.label, known):
+        return label, known[label]
     if verdict.role is None:
         raise TrapwatchError(f"'{verdict.label}' is new to the trap '{catch.trap}', so it needs a role.")
     return " ".join(verdict.label.split()), verdict.role

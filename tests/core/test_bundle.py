@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 import zipfile
 
 import pytest
@@ -90,3 +91,31 @@ def test_a_bundle_zipped_again_opens_but_one_that_swells_is_refused(tmp_path):
         copy.writestr("padding", bytes(10**8), compresslevel=1)
     with pytest.raises(TrapwatchError, match="more than 10 times its size"):
         Bundle.open(tmp_path / "m")
+
+
+@pytest.mark.parametrize("packing", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2])
+def test_an_entry_that_lies_about_its_size_is_refused_without_being_unpacked(tmp_path, packing):
+    manifest = Bundle.open().manifest
+    name = manifest.finder.file_names()[0]
+    with zipfile.ZipFile(tmp_path / "m", "w", packing, compresslevel=1) as archive:
+        archive.writestr("manifest.json", manifest.model_dump_json(), zipfile.ZIP_STORED)
+        archive.writestr(name, bytes(64 * 2**20))
+        archive.getinfo(name).file_size = 1000
+    tracemalloc.start()
+    try:
+        with pytest.raises(TrapwatchError, match="damaged"):
+            Bundle.open(tmp_path / "m")
+        assert tracemalloc.get_traced_memory()[1] < 8 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_save_that_cannot_reach_the_disk_leaves_the_old_bundle_and_no_litter(tmp_path, monkeypatch):
+    def fail(descriptor):
+        raise OSError("no space left")
+
+    (tmp_path / "m").write_bytes(b"old")
+    monkeypatch.setattr("os.fsync", fail)
+    with pytest.raises(OSError, match="no space"):
+        Bundle.open().save(tmp_path / "m")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import nn
+
+from trapwatch_core.files import write_atomically
 
 
 @dataclass
@@ -28,10 +30,7 @@ class Checkpoint:
         tensors = {
             name: value.clone(memory_format=torch.contiguous_format) for name, value in tensors.items()
         }
-        # A kill while writing must leave the last checkpoint whole.
-        partial = self.path.with_suffix(".partial")
-        save_file(tensors, partial, {"progress": json.dumps([step, curve])})
-        partial.replace(self.path)
+        write_atomically(self.path, save(tensors, {"progress": json.dumps([step, curve])}))
 
     def load(self) -> tuple[int, list[dict[str, float]]]:
         """Restore the weights and optimisers. Returns the steps done and the learning curve so far."""

@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 import torch
 from pydantic import BaseModel, ConfigDict, ValidationError
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import nn
 
 from trapwatch_core.errors import TrapwatchError, explain
+from trapwatch_core.files import write_atomically
 from trapwatch_train.loop import is_leader
 
 WEIGHTS = "weights.safetensors"
@@ -58,7 +59,7 @@ def start(run: Path, settings: Settings, data: object) -> None:
 def finish(run: Path, model: nn.Module, result: Record) -> None:
     if is_leader():
         weights = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
-        save_file(weights, run / WEIGHTS)
+        write_atomically(run / WEIGHTS, save(weights))
         _write(run / _RESULT, result.model_dump(mode="json"))
 
 
@@ -110,6 +111,4 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _write(file: Path, fields: dict[str, Any]) -> None:
-    partial = file.with_suffix(".partial")
-    partial.write_text(json.dumps(fields, indent=2))
-    partial.replace(file)
+    write_atomically(file, json.dumps(fields, indent=2).encode())

@@ -1,6 +1,7 @@
 """The model bundle: one zip file with a manifest and ONNX graphs. docs/bundles.md gives the format."""
 
 import hashlib
+import io
 import json
 import zipfile
 import zlib
@@ -11,6 +12,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from trapwatch_core.errors import TrapwatchError, explain
+from trapwatch_core.files import write_atomically
 
 FORMAT = 1
 STARTER = Path(__file__).parent.with_name("starter.trapmodel")
@@ -90,10 +92,9 @@ class Bundle:
                     raise TrapwatchError(f"{path}: unpacks to more than {MAX_BYTES // 2**30} GiB")
                 if size > _MAX_GROWTH * path.stat().st_size:
                     raise TrapwatchError(f"{path}: unpacks to more than {_MAX_GROWTH} times its size")
-                with archive.open(_MANIFEST) as entry:
-                    manifest = _read_manifest(entry.read(_MAX_MANIFEST_BYTES), path)
+                manifest = _read_manifest(_unpack(archive, _MANIFEST, _MAX_MANIFEST_BYTES), path)
                 names = manifest.finder.file_names() + manifest.classifier.file_names()
-                files = {name: archive.read(name) for name in names}
+                files = {name: _unpack(archive, name, MAX_BYTES) for name in names}
         except ValidationError as error:
             raise TrapwatchError(f"{path}: damaged bundle: in its manifest, {explain(error)}") from error
         except MemoryError as error:
@@ -116,11 +117,20 @@ class Bundle:
         checksums = {name: _checksum(content) for name, content in self.files.items()}
         manifest = self.manifest.model_copy(update={"checksums": checksums}).model_dump_json(indent=2)
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(path.name + ".partial")
-        with zipfile.ZipFile(partial, "w") as archive:
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w") as archive:
             for name, content in {_MANIFEST: manifest.encode(), **self.files}.items():
                 archive.writestr(zipfile.ZipInfo(name), content)
-        partial.replace(path)
+        write_atomically(path, packed.getvalue())
+
+
+def _unpack(archive: zipfile.ZipFile, name: str, most: int) -> bytes:
+    """Reads no more than the entry says it holds. Python can bound that for deflate, but not for bzip2."""
+    entry = archive.getinfo(name)
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"{name} is neither stored nor deflated")
+    with archive.open(entry) as file:
+        return file.read(min(entry.file_size, most))
 
 
 def _read_manifest(content: bytes, path: Path) -> Manifest:

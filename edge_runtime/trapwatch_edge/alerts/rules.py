@@ -8,6 +8,7 @@ from functools import cached_property
 
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.bundle import UNKNOWN
+from trapwatch_core.model.labels import known_spelling
 from trapwatch_core.protocol.windows import parse_window
 from trapwatch_edge.trap_settings import RuleSettings
 
@@ -130,9 +131,6 @@ def _subject(label: str | None, role: str | None, roles: Mapping[str, str]) -> t
 
 
 def _label_in(labels: Collection[str], wanted: str, section: str) -> str:
-    if wanted in labels:
-        return wanted
-    matches = [label for label in labels if label.casefold() == wanted.casefold()]
-    if len(matches) != 1:
-        raise TrapwatchError(f"{section}: the model has no label {wanted!r}; it has {', '.join(labels)}")
-    return matches[0]
+    if label := known_spelling(wanted, labels):
+        return label
+    raise TrapwatchError(f"{section}: the model has no label {wanted!r}; it has {', '.join(labels)}")

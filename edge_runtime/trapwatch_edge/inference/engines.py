@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trapwatch_core.errors import TrapwatchError
+from trapwatch_core.files import write_atomically
 from trapwatch_core.model.backend import ShapeRange
 
 log = logging.getLogger(__name__)
@@ -66,7 +67,7 @@ class EngineCache:
         if path.is_file():
             stored = path.read_bytes()
             plan = stored[_DIGEST_BYTES:]
-            # TensorRT trusts its input, and may crash on a file that a power cut left half written.
+            # TensorRT trusts its input, and may crash on a file that was damaged on disk.
             if stored[:_DIGEST_BYTES] == hashlib.sha256(plan).digest() and (engine := load(plan)) is not None:
                 return engine
         log.info("Building a TensorRT engine for this device. This takes minutes, once.")
@@ -74,7 +75,7 @@ class EngineCache:
         engine = checked(load(plan), "load the engine it built")
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(hashlib.sha256(plan).digest() + plan)
+            write_atomically(path, hashlib.sha256(plan).digest() + plan)
         except OSError as error:
             log.warning(
                 "Cannot keep the engine in %s (%s): each start will build it", self.folder, error.strerror

@@ -4,22 +4,22 @@ A teacher costs a hundred times as much as its student, so it sees a fixed set o
 student sees them many times.
 """
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 from torch.nn import functional
 from tqdm import tqdm
 
 from trapwatch_core.errors import TrapwatchError
+from trapwatch_core.files import write_atomically
+from trapwatch_core.model.labels import label_key
 from trapwatch_train.classifier.views import View, Views
 from trapwatch_train.data.classes import Class
-from trapwatch_train.data.examples import label_key
 from trapwatch_train.loop import Batch, device, drawn_batches, inference_batch, is_leader, mixed_precision
 from trapwatch_train.naming.model import NamingModel
 
@@ -52,9 +52,7 @@ def take_lessons(
             "probabilities": functional.normalize(torch.stack(answers).sum(0), p=1),
             "features": torch.cat(features, 1).bfloat16(),
         }
-        partial = files[number].with_suffix(f".{os.getpid()}")
-        save_file(lesson, partial)
-        partial.replace(files[number])
+        write_atomically(files[number], save(lesson))
     parts = [load_file(file) for file in files]
     lessons = {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
     lessons["features"] -= lessons["features"].mean(0)  # what all views share teaches nothing

@@ -7,8 +7,8 @@ from typing import cast, get_args
 
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.bundle import Role
+from trapwatch_core.model.labels import label_key
 from trapwatch_core.tables import read_table
-from trapwatch_train.data.examples import label_key
 from trapwatch_train.runs import Record
 
 log = logging.getLogger(__name__)

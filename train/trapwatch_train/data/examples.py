@@ -11,6 +11,7 @@ import numpy as np
 
 from trapwatch_core.arrays import Pixels
 from trapwatch_core.errors import PhotoError, TrapwatchError
+from trapwatch_core.model.labels import label_key
 from trapwatch_core.tables import read_table
 from trapwatch_core.vision.crops import cut_crops, whole_photo
 from trapwatch_core.vision.photos import Photo, expand_folders, photos_in
@@ -50,11 +51,6 @@ class Labelled:
     @property
     def texts(self) -> list[str]:
         return [example.text for example in self.examples]
-
-
-def label_key(label: str) -> str:
-    """Equal for labels that differ only in case or spaces."""
-    return re.sub(r"[\s_]+", "", label).casefold()
 
 
 def renaming(pairs: Sequence[str]) -> dict[str, str]:

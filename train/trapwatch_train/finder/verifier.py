@@ -1,4 +1,4 @@
-"""The finder's second stage, and its training examples. `trapwatch_core.vision.second_look` says what it is for."""
+"""The finder's second stage (see `trapwatch_core.vision.second_look`), and its training examples."""
 
 import numpy as np
 import torch

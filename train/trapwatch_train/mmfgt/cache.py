@@ -1,15 +1,15 @@
 """Keeps the output of a frozen trunk on disk, so that each view of a photo passes through it once."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from tqdm import tqdm
 
 from trapwatch_core.arrays import Pixels
+from trapwatch_core.files import write_atomically
 from trapwatch_train.loop import device, inference_batch, is_leader, mixed_precision
 from trapwatch_train.mmfgt.parts import PartTransformer, Trunk
 
@@ -37,10 +37,9 @@ class TrunkCache:
                 batch = missing[start : start + starts.step]
                 pixels = torch.stack([torch.tensor(square) for _, square in batch]).to(device())
                 for (file, _), *own in zip(batch, *self.tower.trunk(pixels, True), strict=True):
-                    partial, trunk = file.with_suffix(f".{os.getpid()}"), Trunk(*own)
-                    trunk = trunk._replace(tokens=trunk.tokens.bfloat16())
-                    save_file({key: value.cpu().clone() for key, value in trunk._asdict().items()}, partial)
-                    partial.replace(file)
+                    trunk = Trunk(*own)
+                    parts = trunk._replace(tokens=trunk.tokens.bfloat16())._asdict()
+                    write_atomically(file, save({key: value.cpu().clone() for key, value in parts.items()}))
         return files
 
 
