@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trapwatch_core.arrays import Pixels
+from trapwatch_core.arrays import Boxes, Pixels
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.backend import Backend, Runner, ShapeRange
 from trapwatch_core.model.bundle import UNKNOWN, Bundle, ClassifierPart, Part, Role
@@ -128,13 +128,15 @@ class Recogniser:
         )
 
     def name(self, photo: Photo, found: Found) -> list[Naming]:
-        if not len(found):
-            return []
-        rows = self._scores(cut_crops(photo, found.boxes, self._classifier.full_detail))
-        return [self._decide(row, score) for row, score in zip(rows, found.scores.tolist(), strict=True)]
+        rows = self.class_scores(photo, found.boxes)
+        return [self.decide(row, score) for row, score in zip(rows, found.scores.tolist(), strict=True)]
+
+    def class_scores(self, photo: Photo, boxes: Boxes) -> list[list[float]]:
+        """The classifier's output for each box. `decide` turns one, or a mean of several, into a label."""
+        return list(self._scores(cut_crops(photo, boxes, self._classifier.full_detail))) if len(boxes) else []
 
     def name_crops(self, crops: Sequence[Pixels | None], texts: Sequence[str] = ()) -> list[Naming]:
-        return [self._decide(row, insect_score=1) for row in self._scores(crops, texts)]
+        return [self.decide(row, insect_score=1) for row in self._scores(crops, texts)]
 
     def _scores(self, crops: Sequence[Pixels | None], texts: Sequence[str] = ()) -> Iterator[list[float]]:
         step = _batch_size(self._classifier)
@@ -145,7 +147,7 @@ class Recogniser:
                 raise TrapwatchError("damaged bundle: the classifier does not give one score for each label")
             yield from scores.tolist()
 
-    def _decide(self, row: list[float], insect_score: float) -> Naming:
+    def decide(self, row: list[float], insect_score: float) -> Naming:
         """Doubtful debris would be a lost count, and a doubtful pest a needless spray. Bycatch is neither."""
         scores = dict(zip(self._classifier.roles, row, strict=False))
         best = max(scores, key=scores.__getitem__)
