@@ -1,4 +1,4 @@
-"""Reads photos upright, at full size or shrunk by a power of two."""
+"""Reads photos upright and in sRGB, at full size or shrunk by a power of two."""
 
 import io
 from collections.abc import Iterable
@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from trapwatch_core.arrays import Pixels
 from trapwatch_core.errors import PhotoError
+from trapwatch_core.vision.colour import to_srgb
 
 PHOTO_SUFFIXES = {
     ".jpg",
@@ -48,6 +49,7 @@ class Photo:
         self.height = height
         self.exif = Image.Exif()
         self._jpeg: bytes | None = None
+        self._profile: bytes | None = None
         self._sizes: dict[int, Pixels] = {}
         self._ahead: dict[int, Future[Pixels]] = {}
 
@@ -71,7 +73,7 @@ class Photo:
                 raise PhotoError(f"{name}: {image.width} x {image.height} is over {MAX_PIXELS:,} pixels")
             photo = cls(name, image.width, image.height)
             if image.format in ("JPEG", "MPO") and image.mode != "CMYK":
-                photo._jpeg = data
+                photo._jpeg, photo._profile = data, image.info.get("icc_profile")
                 photo.exif = image.getexif()
                 if photo.orientation >= 5:
                     photo.width, photo.height = photo.height, photo.width
@@ -118,7 +120,7 @@ class Photo:
 
     def _decode_upright(self, data: bytes, shrink: int) -> Pixels:
         try:
-            return _upright(self._decode_jpeg(data, shrink), self.orientation)
+            return _upright(to_srgb(self._decode_jpeg(data, shrink), self._profile), self.orientation)
         except MemoryError as error:
             raise PhotoError(f"{self.name}: {_TOO_LARGE}") from error
 
@@ -167,11 +169,12 @@ def open_image(file: BinaryIO, name: str) -> Image.Image:
 
 
 def _to_rgb(image: Image.Image) -> Pixels:
+    profile = image.info.get("icc_profile")
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB"))
+    return to_srgb(image if image.mode == "CMYK" else image.convert("RGB"), profile)
 
 
 def _upright(stored: Pixels, orientation: int) -> Pixels:
