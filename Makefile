@@ -30,23 +30,29 @@ $(BIN)/python:
 SPOHF := --credit "SPoHF v9, universe.roboflow.com/spohf-insect-counting/spohf-kur4x-dokg9 (CC BY 4.0)"
 STICKY_PI := --credit "Geissmann et al. 2022, doi:10.1371/journal.pbio.3001689 (CC BY 4.0)"
 GREENHOUSE := --credit "Nieuwenhuizen et al. 2019, doi:10.4121/uuid:8b8ba63a-1010-4de7-a7fb-6f9e3baf128e (CC0 or CC BY 4.0); boxes from github.com/md-121/yellow-sticky-traps-dataset; model-labelled crops from github.com/phanhieeus/yellow_sticky_traps_insects_detection (MIT)"
-CARDS := $(TRAPWATCH_DATA)/cards-spohf $(TRAPWATCH_DATA)/cards-stickypi
-STARTER_FLAGS := --partly-boxed $(TRAPWATCH_DATA)/cards-4tu $(SPOHF) $(STICKY_PI) $(GREENHOUSE)
+MCPHAIL := --credit "DIRT, Kalamatianos et al. 2018, from github.com/gowtham-jaykar/fruit-fly-detection (CC BY 4.0)"
+FUNNEL := --credit "FAIR-D v3, Juan Chiavassa, from github.com/Shiro951216/Insects_detection (public domain)"
+FRAMES := $(addprefix $(TRAPWATCH_DATA)/,cards-spohf cards-stickypi traps-funnel)
+STARTER_FLAGS := --partly-boxed $(TRAPWATCH_DATA)/cards-4tu --partly-boxed $(TRAPWATCH_DATA)/traps-mcphail \
+	$(SPOHF) $(STICKY_PI) $(GREENHOUSE) $(MCPHAIL) $(FUNNEL)
+
+TRAIN_FINDER = $(BIN)/trapwatch train finder $(FRAMES) $(STARTER_FLAGS) --paste $(TRAPWATCH_DATA)/crops-4tu --batch-size 24
 
 # Rebuilds the bundle that ships in the package. After a kill, run it again: it resumes.
-# The finder is trained in three rounds, each at a lower rate than the last.
-starter: .venv/workstation.installed
-	$(BIN)/trapwatch train finder $(CARDS) $(STARTER_FLAGS) --paste $(TRAPWATCH_DATA)/crops-4tu \
-		--from-scratch --steps 28000 --verifier-steps 8000 --out runs/starter-finder
-	$(BIN)/trapwatch train finder $(CARDS) $(STARTER_FLAGS) --paste $(TRAPWATCH_DATA)/crops-4tu \
-		--base runs/starter-finder --steps 14000 --verifier-steps 1500 --learning-rate 0.005 --out runs/starter-finder-2
-	$(BIN)/trapwatch train finder $(CARDS) $(STARTER_FLAGS) --paste $(TRAPWATCH_DATA)/crops-4tu \
-		--base runs/starter-finder-2 --steps 4500 --verifier-steps 4500 --learning-rate 0.004 --out runs/starter-finder-3
-	$(BIN)/trapwatch train classifier $(CARDS) $(TRAPWATCH_DATA)/crops-4tu $(STARTER_FLAGS) \
-		--rename "insect=other insect" --classes train/starter-classes.csv --finder runs/starter-finder \
-		--backbone plain --out runs/starter-classifier
-	$(BIN)/trapwatch export runs/starter-finder-3 runs/starter-classifier \
-		--out core/trapwatch_core/starter.trapmodel
+starter: runs/starter-finder-2/result.json runs/starter-classifier/result.json
+	$(BIN)/trapwatch export $(^D) --out core/trapwatch_core/starter.trapmodel
+
+runs/starter-finder-1/result.json: | .venv/workstation.installed
+	$(TRAIN_FINDER) --from-scratch --steps 10000 --out $(@D)
+
+# In the second round, the first round's finder boxes the bycatch on the partly boxed frames.
+runs/starter-finder-2/result.json: runs/starter-finder-1/result.json
+	$(TRAIN_FINDER) --base $(<D) --steps 12000 --out $(@D)
+
+runs/starter-classifier/result.json: runs/starter-finder-1/result.json
+	$(BIN)/trapwatch train classifier $(FRAMES) $(TRAPWATCH_DATA)/crops-4tu $(STARTER_FLAGS) \
+		--rename "insect=other insect" --rename "olive fly=other insect" --classes train/starter-classes.csv \
+		--finder $(<D) --backbone plain --out $(@D)
 
 # The peer is AGPL, so it gets an environment of its own.
 .venv-peer/installed:

@@ -1,8 +1,9 @@
-"""Scores a bundle on the test cards, through the trap's own code: `python benchmarks/accuracy.py [M]`."""
+"""Scores a bundle on the test frames, through the trap's own code: `python benchmarks/accuracy.py [M]`."""
 
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 import cv2
 import numpy as np
@@ -10,15 +11,18 @@ import numpy as np
 from shared import data_folder, print_table
 from trapwatch import Photo, Recogniser
 from trapwatch_core.arrays import Pixels
-from trapwatch_core.vision.boxes import Found, centres
+from trapwatch_core.data.frames import Frame, read_frames
+from trapwatch_core.vision.boxes import Found, centres, iou, sizes
 from trapwatch_core.vision.crops import cut_crops
 from trapwatch_core.vision.photos import photos_in
+from trapwatch_core.vision.scoring import WEAKEST_SCORE, hits, score_finder
 from trapwatch_train.augment import card_colour, transplant
-from trapwatch_train.data.frames import Frame, read_frames
-from trapwatch_train.finder.model import WEAKEST_SCORE
-from trapwatch_train.finder.scoring import hits, score_finder
 
 TAXA = ("whitefly", "Macrolophus", "Nesidiocoris")
+# The IoU that makes a match. It is lower where the boxes are loose, or drawn by another rule.
+SETS = {"cards-spohf": 0.5, "cards-stickypi": 0.5} | dict.fromkeys(
+    ("traps-mcphail", "unseen-light-tray", "unseen-white-liner", "unseen-platform"), 0.3
+)
 
 
 def detected(recogniser: Recogniser, photo: Photo) -> Found:
@@ -26,22 +30,51 @@ def detected(recogniser: Recogniser, photo: Photo) -> Found:
     return Found(np.reshape([one.box for one in insects], (-1, 4)), np.array([one.score for one in insects]))
 
 
-def finding(recogniser: Recogniser, sets: dict[str, list[Frame]]) -> Iterator[list[object]]:
-    for name, frames in sets.items():
-        photos, truth = [Photo.open(frame.path) for frame in frames], [frame.boxes for frame in frames]
-        for stage, found in {
-            "first look alone": [recogniser.find(photo, WEAKEST_SCORE, verify=False) for photo in photos],
-            "finder": [recogniser.find(photo, WEAKEST_SCORE) for photo in photos],
-            "`detect`": [detected(recogniser, photo) for photo in photos],
-        }.items():
-            s = score_finder(found, truth, recogniser.min_score)
-            yield [
-                f"{name}, {stage}",
-                f"{s.ap50:.3f}",
-                f"{s.recall:.3f}",
-                f"{s.precision:.3f}",
-                f"{s.count_error:.1%}",
-            ]
+def finding(recogniser: Recogniser) -> Iterator[list[object]]:
+    for name, min_iou in SETS.items():
+        frames = read_frames(data_folder() / name / "test")
+        found = [detected(recogniser, Photo.open(frame.path)) for frame in frames]
+        score = score_finder(found, [frame.boxes for frame in frames], recogniser.min_score, min_iou)
+        large = [frame.boxes[sizes(frame.boxes) >= 10] for frame in frames]
+        figures = (
+            score.ap50,
+            score_finder(found, large, recogniser.min_score, min_iou).recall,
+            score.precision,
+            recall_at(0.9, found, frames, min_iou),
+        )
+        yield [name, min_iou, *(f"{figure:.3f}" for figure in figures), f"{score.count_error:.1%}"]
+
+
+def recall_at(precision: float, found: list[Found], frames: list[Frame], min_iou: float) -> float:
+    right = np.concatenate(
+        [hits(one, frame.boxes, min_iou) for one, frame in zip(found, frames, strict=True)]
+    )
+    right = right[np.argsort(-Found.join(found).scores)].cumsum()
+    is_precise = right >= precision * np.arange(1, len(right) + 1)
+    return right[is_precise].max(initial=0) / sum(len(frame.boxes) for frame in frames)
+
+
+def steadiness(recogniser: Recogniser, field: list[Frame]) -> Iterator[list[object]]:
+    """Finds within 0.1 of the threshold, when the frame moves 3 px down and across."""
+    changes, crossed, counted = [], 0, 0
+    for frame in field[::3]:
+        pixels = Photo.open(frame.path).pixels()
+        before, after = (
+            recogniser.find(Photo.from_array(one), 0) for one in (pixels, np.roll(pixels, 3, (0, 1)))
+        )
+        before = before[before.scores >= recogniser.min_score - 0.1]
+        again = ((iou(before.boxes[:, None] + 3, after.boxes) >= 0.3) * after.scores).max(axis=1, initial=0)
+        changes += np.abs(again - before.scores)[before.scores <= recogniser.min_score + 0.1].tolist()
+        crossed += ((again >= recogniser.min_score) != (before.scores >= recogniser.min_score)).sum()
+        counted += (before.scores >= recogniser.min_score).sum()
+    change = f"{np.mean(changes):.3f}, {np.quantile(changes, 0.9):.3f}"
+    yield ["cards-spohf, 3 px shift: score change near the threshold (mean, 90th percentile)", change]
+    yield ["cards-spohf, 3 px shift: finds that cross the threshold", f"{crossed} per {counted} counted"]
+
+
+def debris(recogniser: Recogniser) -> Iterator[list[object]]:
+    labels = [recogniser.classify(path).label for path in photos_in(data_folder() / "crops-debris")]
+    yield ["crops-debris: named as one of the three", f"{sum(x in TAXA for x in labels)} of {len(labels)}"]
 
 
 def naming(recogniser: Recogniser, greenhouse: list[Frame], field: list[Frame]) -> Iterator[list[object]]:
@@ -119,13 +152,14 @@ def shortcuts(recogniser: Recogniser, greenhouse: list[Frame], field: list[Frame
 
 
 if __name__ == "__main__":
-    field, backlit, greenhouse = (
-        read_frames(data_folder() / f"cards-{name}" / "test") for name in ("spohf", "stickypi", "4tu")
-    )
+    field, greenhouse = (read_frames(data_folder() / f"cards-{name}" / "test") for name in ("spohf", "4tu"))
     with Recogniser(*sys.argv[1:2]) as model:
-        scores = finding(model, {"cards-spohf": field, "cards-stickypi": backlit})
-        print_table(["Test cards", "AP50", "Recall", "Precision", "Count error"], scores)
-        print_table(["Check", "Result"], naming(model, greenhouse, field))
+        header = ["Test frames", "IoU", "AP", "Recall", "Precision", "Recall at precision 0.9", "Count error"]
+        print_table(header, finding(model))
+        print_table(
+            ["Check", "Result"],
+            chain(steadiness(model, field), debris(model), naming(model, greenhouse, field)),
+        )
         print_table(
             ["Crops", "Named as the boxed taxon", "Bycatch named as a taxon, per 1,000"],
             shortcuts(model, greenhouse, field),

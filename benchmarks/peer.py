@@ -13,6 +13,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import openvino
 import torch
 from ultralytics import YOLO
 
@@ -26,6 +27,7 @@ FORMATS = {
     "OpenVINO": {"format": "openvino"},
     "OpenVINO INT8": {"format": "openvino", "int8": True},
 }
+STRAIGHT = ", called straight"  # without Ultralytics' own Python around the network
 Cards = dict[str, list[list[int]]]  # boxes by path
 
 
@@ -66,12 +68,37 @@ def exported(name: str, task: str, form: str, data: Path) -> str:
     return (folder / "path").read_text()
 
 
+def compiled(folder: str) -> openvino.CompiledModel:
+    """It takes a batch of OpenCV's pictures as they are."""
+    core = openvino.Core()
+    steps = openvino.preprocess.PrePostProcessor(core.read_model(next(Path(folder).glob("*.xml"))))
+    steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
+    steps.input().model().set_layout(openvino.Layout("NCHW"))
+    steps.input().preprocess().convert_element_type(openvino.Type.f32).reverse_channels().scale(255.0)
+    return core.compile_model(steps.build(), "CPU", {"PERFORMANCE_HINT": "LATENCY"})
+
+
 def measure(name: str, form: str, job: dict[str, Cards], data: dict[str, Path]) -> dict[str, object]:
-    paths = {task: exported(name, task, form, data[task]) for task in ("detect", "classify")}
+    paths = {task: exported(name, task, form.removesuffix(STRAIGHT), data[task]) for task in data}
     finder, classifier = (YOLO(path, task=task) for task, path in paths.items())
+    straight = [compiled(path) for path in paths.values()] if form.endswith(STRAIGHT) else None
+
+    def search(picture: np.ndarray) -> None:
+        if straight:
+            straight[0](cv2.resize(picture, FRAME[::-1])[None])
+        else:
+            finder.predict(picture, imgsz=FRAME, max_det=3000, verbose=False)
+
+    def classify(crops: list[np.ndarray]) -> None:
+        if straight:
+            straight[1](np.stack([cv2.resize(crop, (CROP, CROP)) for crop in crops]))
+        else:
+            classifier.predict(crops, imgsz=CROP, verbose=False)
 
     def find(path: str) -> np.ndarray:
-        return finder.predict(path, imgsz=FRAME, max_det=3000, verbose=False)[0].orig_img
+        frame = cv2.imread(path)
+        search(frame)
+        return frame
 
     def find_in_tiles(path: str) -> np.ndarray:
         """At half size, where trapwatch starts too. The tiles do not overlap, which favours the peer."""
@@ -79,15 +106,13 @@ def measure(name: str, form: str, job: dict[str, Cards], data: dict[str, Path]) 
         half = cv2.resize(frame, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
         for top in range(0, half.shape[0], FRAME[0]):
             for left in range(0, half.shape[1], FRAME[1]):
-                finder.predict(half[top : top + FRAME[0], left : left + FRAME[1]], imgsz=FRAME, verbose=False)
+                search(half[top : top + FRAME[0], left : left + FRAME[1]])
         return frame
 
     def and_name(find: Callable[[str], np.ndarray], cards: Cards) -> float:
         def work(path: str) -> None:
             frame = find(path)
-            classifier.predict(
-                [frame[y0:y1, x0:x1] for x0, y0, x1, y1 in cards[path]], imgsz=CROP, verbose=False
-            )
+            classify([frame[y0:y1, x0:x1] for x0, y0, x1, y1 in cards[path]])
 
         return median_ms(work, list(cards), 1)
 
@@ -104,6 +129,11 @@ if __name__ == "__main__":
     job = json.loads(Path(job_file).read_text())
     data = calibration_data(job["cards"])
     sides = {f"{name.replace('yolo', 'YOLO')}, {form}": (name, form) for name in MODELS for form in FORMATS}
+    sides |= {
+        side + STRAIGHT: (name, form + STRAIGHT)
+        for side, (name, form) in sides.items()
+        if side.startswith("YOLO26n, OpenVINO")  # it needs no NMS afterwards
+    }
     Path(answer_file).write_text(
         json.dumps({side: measure(*sides[side], job, data) for side in only or sides})
     )

@@ -19,10 +19,10 @@ from PIL import Image
 from daemon_frame import CALM, Card, Timing, arrivals, time_frames
 from shared import REPOSITORY, RUNS, data_folder, median_ms, print_table
 from trapwatch import Photo, Recogniser
+from trapwatch_core.data.frames import Frame, read_frames
 from trapwatch_core.vision.boxes import Found
 from trapwatch_core.vision.photos import photos_in
-from trapwatch_train.data.frames import Frame, read_frames
-from trapwatch_train.finder.scoring import score_finder
+from trapwatch_core.vision.scoring import score_finder
 
 PEER, PEER_BIN = RUNS / "peer", REPOSITORY / ".venv-peer" / "bin"
 OFFLINE = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_CONFIG_DIR": str(PEER), "CI": "true"}

@@ -36,7 +36,7 @@ def assert_builds_in_tensorrt(rtx, bundle):
         (finder.verifier, VERIFIER_SHAPES),
         (classifier, classifier_shapes(classifier)),
     ):
-        for name in part.graphs.values():
+        for name in part.graphs.values() if part else ():
             if b"DynamicQuantizeLinear" in bundle.files[name]:
                 continue  # MMFGT's INT8 graph is for the CPU alone
             assert len(build_engine(rtx, rtx.Logger(rtx.Logger.ERROR), bundle.files[name], shapes)) > 1000

@@ -1,14 +1,18 @@
 """Flags and value checks that several commands share."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, _MutuallyExclusiveGroup
 from pathlib import Path
 
 
-def add_model_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("--model", type=Path, metavar="M", help="a .trapmodel file (default: the starter)")
+def add_model_flags(parser: ArgumentParser) -> _MutuallyExclusiveGroup:
+    """Returns the group of output formats."""
+    summary = "a .trapmodel file, 'starter' (the default) or 'starter-fast'"
+    parser.add_argument("--model", type=Path, metavar="M", help=summary)
     parser.add_argument("--backend", choices=("auto", "onnxruntime", "tensorrt"), default="auto")
     parser.add_argument("--threads", type=positive, metavar="N", help="CPU threads (default: all, up to 8)")
-    parser.add_argument("--json", action="store_true", help="print one JSON object per line")
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="print one JSON object per line")
+    return formats
 
 
 def positive(text: str) -> int:
@@ -26,6 +30,13 @@ def fraction(text: str) -> float:
 def absolute(text: str) -> Path:
     """Settings are saved with a run, and must hold from any folder."""
     return Path(text).resolve()
+
+
+def bundle_or_run(text: str) -> Path:
+    """Absolute, unless it is the name of a bundle in the package."""
+    from trapwatch_core.model.bundle import is_shipped
+
+    return Path(text) if is_shipped(text) else absolute(text)
 
 
 def add_run_flags(parser: ArgumentParser) -> None:
@@ -57,4 +68,4 @@ def add_student_flags(parser: ArgumentParser) -> None:
     add_partly_boxed(parser)
     parser.add_argument("--backbone", metavar="NAME", help="a timm model, or 'plain' for the fastest")
     summary = "bundle or run whose false finds teach debris (default: the starter)"
-    parser.add_argument("--finder", type=absolute, metavar="M", help=summary)
+    parser.add_argument("--finder", type=bundle_or_run, metavar="M", help=summary)

@@ -1,7 +1,9 @@
-"""Reads CSV files as people and spreadsheets save them."""
+"""Reads CSV as people and spreadsheets save it, and writes CSV in which no text passes for a formula."""
 
 import csv
-from collections.abc import Sequence
+import io
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,6 +11,8 @@ from pathlib import Path
 from trapwatch_core.errors import TrapwatchError
 
 _reader = partial(csv.reader, skipinitialspace=True)
+# After a semicolon too, which is the separator in much of Europe.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])")
 
 
 @dataclass(frozen=True)
@@ -57,3 +61,16 @@ def _row(file: Path, line: int, header: list[str], cells: list[str]) -> Row:
             f"{file}, line {line}: more cells than columns; quote text that holds a separator"
         )
     return Row(file, line, dict(zip(header, cells, strict=False)))
+
+
+def defuse(text: str, mark: str = "'") -> str:
+    return _FORMULA.sub(lambda match: match[1] + mark, text)
+
+
+def csv_text(rows: Iterable[Iterable[object]], mark: str = "'") -> str:
+    """None becomes an empty cell."""
+    text = io.StringIO()
+    csv.writer(text).writerows(
+        [defuse(cell, mark) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
+    return text.getvalue()

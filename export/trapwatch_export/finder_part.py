@@ -10,66 +10,64 @@ from torch import nn
 from trapwatch_core.arrays import Array
 from trapwatch_core.model.backend import Runner
 from trapwatch_core.model.bundle import FinderPart, Part
+from trapwatch_core.vision import format_1
 from trapwatch_core.vision.boxes import Found
-from trapwatch_core.vision.finding import find_insects
 from trapwatch_core.vision.photos import Photo
+from trapwatch_core.vision.scoring import hits, score_finder
 from trapwatch_export.graphs import FREE, to_int8, to_onnx
-from trapwatch_export.precisions import MAX_LOSS, Checked, Files, Trial, check_precisions
+from trapwatch_export.precisions import Checked, Files, Trial, check_precisions
 from trapwatch_train import runs
-from trapwatch_train.finder.model import WEAKEST_SCORE, as_callable, load_finder
+from trapwatch_train.finder.model import as_callable, load_finder
 from trapwatch_train.finder.patches import Patches
-from trapwatch_train.finder.scoring import hits, score_finder
-from trapwatch_train.finder.training import FinderSettings, load_data
-from trapwatch_train.finder.verifier import CloseUps
+from trapwatch_train.finder.training import DRAWN_SHARE, FinderSettings, load_data
 
 
 def export_finder(run: Path) -> tuple[FinderPart, Files]:
-    finder = load_finder(run)
-    data = load_data(runs.read_settings(run, FinderSettings))
+    finder, fields = load_finder(run), runs.fields_of(run)
+    data = load_data(
+        runs.parse(FinderSettings, {key: fields.get(key) for key in ("data", "partly_boxed", "seed")}, run)
+    )
     frames, min_score = data.judged_on, finder.min_score
-    expected = finder.find_all(frames)
-    stages = {"finder": as_callable(finder.network), "verifier": as_callable(finder.verifier)}
-    # Augmented examples, so that the ranges also cover cards and light unlike the training frames'.
-    patches, random = Patches(data.sets, [], batch_size=16), np.random.default_rng(0)
-    close_ups = CloseUps(patches, [Found(frame.boxes[:0], np.zeros(0)) for frame in patches.frames])
+    expected: list[Found] = []
 
-    def export_stage(
-        name: str, network: nn.Module, free: dict[int, object], draw: Callable[[], Array]
+    def check(
+        name: str, network: nn.Module, graph: bytes, quantise: Callable[[bytes], bytes] | None
     ) -> Checked:
-        source = stages[name]
-
         def try_out(runner: Runner) -> Trial:
-            first, second = {**stages, name: lambda pixels: runner({"pixels": pixels})}.values()
-            found = [
-                find_insects(first, Photo.open(f.path), min_score, WEAKEST_SCORE, second) for f in frames
-            ]
+            exported = {name: lambda pixels: runner({"pixels": pixels})}
+            found = [finder.find_with(Photo.open(frame.path), **exported) for frame in frames]
+            expected[:] = expected or found  # float32 comes first, and is compared with torch tile by tile
             score = score_finder(found, [frame.boxes for frame in frames], min_score)
             return Trial(score.ap50, _agreement(found, expected, min_score))
 
-        graph = to_onnx(network, {"pixels": draw()}, {"pixels": free})
-        quantise = partial(to_int8, samples=({"pixels": draw()} for _ in range(24)))
-        metric = "held_back_ap50" if data.held_back else None
-        # The two stages share the one point that reduced precision may cost.
+        source, metric = as_callable(network), "held_back_ap50" if data.held_back else None
         return check_precisions(
-            name, graph, lambda inputs: source(inputs["pixels"]), try_out, quantise, metric, MAX_LOSS / 2
+            name, graph, lambda inputs: source(inputs["pixels"]), try_out, quantise, metric
         )
 
-    def mosaic() -> Array:
-        return np.vstack([np.hstack(list(row)) for row in np.split(patches(random)["pixels"].numpy(), 4)])[
-            None
-        ]
+    # Augmented examples, so that the ranges also cover traps and light unlike the training frames'.
+    patches, random = Patches(data.sets, [], 16, DRAWN_SHARE), np.random.default_rng(0)
 
-    first = export_stage("finder", finder.network, {1: FREE, 2: FREE}, mosaic)
-    second = export_stage("verifier", finder.verifier, {0: FREE}, lambda: close_ups(random)["pixels"].numpy())
+    def sample() -> dict[str, Array]:
+        return {"pixels": np.hstack(list(patches(random)["pixels"].numpy()))[None]}
+
+    graph = to_onnx(finder.network, sample(), {"pixels": {1: FREE, 2: FREE}})
+    first = check("finder", finder.network, graph, partial(to_int8, samples=(sample() for _ in range(24))))
+    files, verifier = {**first.files, "finder.safetensors": (run / runs.WEIGHTS).read_bytes()}, None
+    if finder.verifier:
+        close_ups = {"pixels": np.zeros((2, format_1.SIDE, format_1.SIDE, 3), np.uint8)}
+        graph = to_onnx(finder.verifier, close_ups, {"pixels": {0: FREE}})
+        second = check("verifier", finder.verifier, graph, None)
+        files, verifier = files | second.files, Part(graphs=second.names, measured=second.measured)
     part = FinderPart(
         graphs=first.names,
-        verifier=Part(graphs=second.names, measured=second.measured),
+        verifier=verifier,
         weights="finder.safetensors",
         min_score=min_score,
         measured=first.measured,
         credits=finder.credits,
     )
-    return part, {**first.files, **second.files, "finder.safetensors": (run / runs.WEIGHTS).read_bytes()}
+    return part, files
 
 
 def _agreement(found: list[Found], expected: list[Found], min_score: float) -> float:

@@ -78,7 +78,7 @@ def to_float16(graph: bytes) -> bytes:
 
 
 def to_int8(graph: bytes, samples: Iterable[dict[str, Array]]) -> bytes:
-    """Quantise a network of `trapwatch_train.layers`, with ranges measured on `samples`."""
+    """Quantise a network of convolutions and ReLU, with ranges measured on `samples`."""
 
     class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
         remaining = iter(samples)

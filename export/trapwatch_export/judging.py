@@ -5,28 +5,27 @@ from pathlib import Path
 
 import numpy as np
 
+from trapwatch_core.data.frames import frames_to_judge
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_core.model.bundle import Bundle
+from trapwatch_core.model.bundle import Bundle, is_run
 from trapwatch_core.vision.photos import Photo
+from trapwatch_core.vision.scoring import FinderScore, score_finder
 from trapwatch_edge.inference.recogniser import Recogniser
 from trapwatch_train import runs
 from trapwatch_train.data.examples import Labelled, read_pictures
-from trapwatch_train.data.frames import read_frames
 from trapwatch_train.evaluation.outcome import Outcome, examples_to_judge
 from trapwatch_train.finder.model import load_finder
 from trapwatch_train.finder.rcnn import load_rcnn
-from trapwatch_train.finder.scoring import FinderScore, score_finder
 from trapwatch_train.loop import device
 from trapwatch_train.naming.loading import load_run
 
 
 def is_finder(source: Path) -> bool:
-    return source.is_dir() and runs.kind_of(source) in ("finder", "rcnn")
+    return is_run(source) and runs.kind_of(source) in ("finder", "rcnn")
 
 
 def judge_finder(run: Path, data: Path) -> FinderScore:
-    frames = read_frames(data)
-    frames = [frame for frame in frames if frame.split == "test"] or frames
+    frames = frames_to_judge(data)
     if not frames:
         raise TrapwatchError(f"{data}: found no frames with COCO or YOLO boxes")
     if runs.kind_of(run) == "rcnn":
@@ -39,7 +38,7 @@ def judge_finder(run: Path, data: Path) -> FinderScore:
 
 
 def judge_naming(source: Path, data: Path, rename: Mapping[str, str], with_text: bool) -> Outcome:
-    if source.is_dir():
+    if is_run(source):
         model, result = load_run(source)
         model.network.to(device())
         roles = {one.label: one.role for one in model.classes}

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from trapwatch_core.data.frames import Frame, read_frames
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.bundle import Bundle
-from trapwatch_core.model.labels import label_key
+from trapwatch_core.model.labels import label_key, renaming
+from trapwatch_core.vision.scoring import hits, score_finder
 from trapwatch_export.adding import add_classes
 from trapwatch_export.bundling import export_bundle
 from trapwatch_export.lesson_report import Verdict, judge_bundle, write_lesson_report
@@ -19,10 +21,9 @@ from trapwatch_train.classifier.mining import as_found
 from trapwatch_train.classifier.settings import ClassifierSettings
 from trapwatch_train.classifier.training import LARGEST_SIDE, side_for, train_classifier
 from trapwatch_train.data.classes import Class, read_classes
-from trapwatch_train.data.examples import Example, Labelled, read_examples, read_pictures, renaming
-from trapwatch_train.data.frames import Frame, read_frames
+from trapwatch_train.data.examples import Example, Labelled, read_examples, read_pictures
 from trapwatch_train.finder.model import Finder, load_finder
-from trapwatch_train.finder.scoring import hits, score_finder
+from trapwatch_train.finder.partly_boxed import is_partly_boxed
 from trapwatch_train.finder.training import FinderSettings, load_data, train_finder
 from trapwatch_train.mmfgt.settings import DINOV2_SMALL, MmfgtSettings
 from trapwatch_train.mmfgt.training import largest_affordable, train_mmfgt
@@ -105,7 +106,8 @@ def _train_anew(
     shared = settings.model_dump(include=set(NamingSettings.model_fields) - {"kind"})
     finder, teacher, student = work / "finder", work / "teacher", work / "student"
     base = load_finder(None)
-    partly_boxed = [source for source, own in frames.items() if _is_partly_boxed(own, base)]
+    learnt = {source: [frame for frame in own if frame.split != "test"] for source, own in frames.items()}
+    partly_boxed = [source for source, own in learnt.items() if is_partly_boxed(own, base)]
     whole = [source for source in settings.data if source not in partly_boxed]
     has_own_finder = bool(frames) and _finder_improves(
         FinderSettings(
@@ -156,18 +158,6 @@ def _teacher_for(settings: TeachSettings, examples: list[Example], side: int) ->
     if not any(one.text for one in examples):  # class descriptions alone do not change its answer to a photo
         choice["text_model"] = None
     return choice
-
-
-def _is_partly_boxed(frames: list[Frame], finder: Finder) -> bool:
-    """People who box species leave the bycatch out, unless they have a label for it."""
-    frames = [frame for frame in frames if frame.split != "test"]
-    labels = {label_key(label) for frame in frames for label in frame.labels}
-    if not frames or labels & {"insect", "insects", "other", "otherinsect", "unknown"}:
-        return False
-    sample = frames[:: max(len(frames) // 10, 1)]
-    sure = [found[found.scores >= 0.6] for found in finder.find_all(sample)]
-    is_boxed = np.concatenate([hits(found, f.boxes, 0.1) for found, f in zip(sure, sample, strict=True)])
-    return bool((~is_boxed).sum() > 0.1 * len(is_boxed))
 
 
 def _finder_improves(settings: FinderSettings, base: Finder, run: Path) -> bool:

@@ -48,7 +48,7 @@ def test_the_id_follows_the_settings(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda manifest, _: manifest.update(format=2, finder=None), "format 2 is newer than 1: upgrade"),
+        (lambda manifest, _: manifest.update(format=3, finder=None), "format 3 is newer than 2: upgrade"),
         (lambda manifest, _: manifest["finder"].pop("min_score"), "finder.min_score"),
         (
             lambda _, files: files.update({"finder.int8.onnx": b"x"}),

@@ -1,4 +1,4 @@
-"""Tiling and the choice of scale, with a perfect network: it finds dark squares."""
+"""Tiling and the choice of scale, with a perfect network: it finds red squares."""
 
 import cv2
 import numpy as np
@@ -7,9 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trapwatch_core.vision.boxes import Found, drop_duplicates, iou, touching_pairs
-from trapwatch_core.vision.finding import MAX_TILE, find_insects
+from trapwatch_core.vision.finding import find_insects
+from trapwatch_core.vision.format_1 import find_and_verify
 from trapwatch_core.vision.heatmap import CELL, OFFSET_UNIT, UNIT_SIZE
 from trapwatch_core.vision.photos import Photo
+from trapwatch_core.vision.tiles import MAX_TILE
+
+both_searches = pytest.mark.parametrize("search", [find_insects, find_and_verify])
 
 
 class SquareFinder:
@@ -53,25 +57,61 @@ def assert_found_once(found, boxes):
 
 
 @pytest.mark.parametrize(("width", "height"), [(6000, 4000), (9000, 300), (131, 5003), (50, 40)])
-def test_every_insect_is_found_once_across_tile_seams(width, height):
+@both_searches
+def test_every_insect_is_found_once_across_tile_seams(search, width, height):
     boxes, network = grid(width, height, 106, 14), SquareFinder()
-    assert_found_once(find_insects(network, card(width, height, boxes), 0.5), boxes)
+    assert_found_once(search(network, card(width, height, boxes), 0.5), boxes)
     assert all(side <= MAX_TILE and side % 32 == 0 for shape in network.shapes for side in shape)
 
 
-def test_twice_the_resolution_ends_on_the_same_picture():
+@both_searches
+def test_twice_the_resolution_ends_on_the_same_pictures(search):
     boxes, once, twice = grid(2048, 1536, 200, 24), SquareFinder(), SquareFinder()
-    find_insects(once, card(2048, 1536, boxes), 0.5)
-    assert_found_once(find_insects(twice, card(4096, 3072, boxes * 2), 0.5), boxes * 2)
-    assert once.shapes == [twice.shapes[-1]]
+    search(once, card(2048, 1536, boxes), 0.5)
+    assert_found_once(search(twice, card(4096, 3072, boxes * 2), 0.5), boxes * 2)
+    assert once.shapes == twice.shapes[-len(once.shapes) :]
 
 
-def test_a_tiny_insect_among_large_ones_is_kept():
+def test_the_scales_do_not_depend_on_what_is_found():
+    empty, full = SquareFinder(), SquareFinder()
+    find_insects(empty, card(1200, 900, []), 0.5)
+    find_insects(full, card(1200, 900, grid(1200, 900, 300, 200)), 0.5)
+    assert empty.shapes == full.shapes
+
+
+def test_insects_from_10_px_to_a_third_of_the_frame_are_found_together():
+    class SeesNothingLarge(SquareFinder):
+        def __call__(self, pixels):
+            cells = super().__call__(pixels)
+            cells[cells[..., 3] > np.log(128 / UNIT_SIZE)] = -9
+            return cells
+
+    sides = [10, 20, 40, 80, 160, 320, 680]
+    boxes = np.array(
+        [
+            (x, 64, x + side, 64 + side)
+            for x, side in zip(np.cumsum(sides) - sides + 64 * np.arange(7), sides, strict=True)
+        ]
+    )
+    assert_found_once(find_insects(SeesNothingLarge(), card(2048, 1536, boxes), 0.9), boxes)
+
+
+def test_what_only_one_of_its_scales_takes_for_an_insect_is_outvoted():
+    class FooledAtFullSize(SquareFinder):
+        def __call__(self, pixels):
+            return super().__call__(pixels) - (0 if pixels.shape[2] == 1024 else 20)
+
+    found = find_insects(FooledAtFullSize(), card(1024, 768, [(100, 100, 160, 160)]), 0)
+    assert found.scores.tolist() == [pytest.approx(0.35, abs=0.07)]
+
+
+@both_searches
+def test_a_tiny_insect_among_large_ones_is_kept(search):
     boxes = np.vstack([grid(5000, 3000, 600, 200), [400, 400, 412, 412]])
-    assert_found_once(find_insects(SquareFinder(), card(5000, 3000, boxes), 0.5), boxes)
+    assert_found_once(search(SquareFinder(), card(5000, 3000, boxes), 0.5), boxes)
 
 
-def test_a_huge_insect_among_small_ones_is_one_insect():
+def test_format_1_takes_a_huge_insect_among_small_ones_for_one():
     class SeesLargeOnesInHalves(SquareFinder):
         def __call__(self, pixels):
             pixels = pixels.copy()
@@ -80,10 +120,10 @@ def test_a_huge_insect_among_small_ones_is_one_insect():
             return super().__call__(pixels)
 
     boxes = np.vstack([grid(2048, 400, 100, 16), [600, 700, 1000, 1100]])
-    assert_found_once(find_insects(SeesLargeOnesInHalves(), card(2048, 1536, boxes), 0.5), boxes)
+    assert_found_once(find_and_verify(SeesLargeOnesInHalves(), card(2048, 1536, boxes), 0.5), boxes)
 
 
-def test_the_second_look_sees_full_detail_and_drops_what_it_doubts():
+def test_the_verifier_of_format_1_sees_full_detail_and_drops_what_it_doubts():
     boxes = grid(2048, 1536, 100, 24)
     photo = card(2048, 1536, boxes)
     for x0, y0, x1, y1 in boxes[::2]:
@@ -94,11 +134,12 @@ def test_the_second_look_sees_full_detail_and_drops_what_it_doubts():
         answers[:, 0] = np.where(crops[:, 8:24, 8:24, 2].std(axis=(1, 2)) > 50, 9, -9)
         return answers
 
-    assert_found_once(find_insects(SquareFinder(), photo, 0.6, verifier=likes_stripes), boxes[::2])
+    assert_found_once(find_and_verify(SquareFinder(), photo, 0.6, verifier=likes_stripes), boxes[::2])
 
 
-def test_an_empty_frame_gives_nothing():
-    assert find_insects(SquareFinder(), card(300, 200, []), 0.5).boxes.shape == (0, 4)
+@both_searches
+def test_an_empty_frame_gives_nothing(search):
+    assert search(SquareFinder(), card(300, 200, []), 0.5).boxes.shape == (0, 4)
 
 
 @settings(deadline=None)

@@ -9,10 +9,10 @@ from support import assert_builds_in_tensorrt
 from trapwatch import Photo, Recogniser, TrapwatchError
 from trapwatch.main import main
 from trapwatch_core.model.bundle import Bundle
+from trapwatch_core.vision.scoring import hits
 from trapwatch_export.graphs import to_onnx
 from trapwatch_export.precisions import Trial, check_precisions
 from trapwatch_train.classifier.network import Student
-from trapwatch_train.finder.scoring import hits
 
 
 def train_and_export(kind, data, folder, *flags):

@@ -2,12 +2,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from drawn import write_coco
-from trapwatch_core.vision.boxes import Found
-from trapwatch_train.data.frames import read_frames
+from trapwatch_core.data.frames import read_frames
+from trapwatch_core.vision.boxes import Found, sizes
+from trapwatch_core.vision.scoring import best_threshold, score_finder
+from trapwatch_train.drawing.cutouts import paste
+from trapwatch_train.finder.loss import _change
+from trapwatch_train.finder.model import load_finder
+from trapwatch_train.finder.partly_boxed import completed, is_partly_boxed
 from trapwatch_train.finder.patches import Patches
-from trapwatch_train.finder.scoring import best_threshold, score_finder
 
 
 @pytest.fixture
@@ -21,19 +26,20 @@ def frames(tmp_path, monkeypatch):
 
 
 def cells(frames):
-    batch = Patches([frames], [], 64)(np.random.default_rng(0))
-    middles = batch["pixels"].numpy()[:, 2::4, 2::4]
+    batch = Patches([frames], [], 128, drawn=0)(np.random.default_rng(0))
+    middles = batch["pixels"].numpy()[:-1, 2::4, 2::4]  # the last is in another light
     return (
         (middles[..., 0] > 240) & (middles[..., 1] < 30),
-        batch["targets"].numpy()[..., 0],
-        batch["known"].numpy(),
+        batch["targets"].numpy()[:-1],
+        batch["known"].numpy()[:-1],
     )
 
 
 def test_targets_stay_on_their_insects_through_every_turn_and_zoom(frames):
-    on_insect, closeness, _ = cells(frames)
-    assert (closeness > 0.99).sum() > 100
-    assert on_insect[closeness > 0.99].mean() > 0.98
+    on_insect, targets, _ = cells(frames)
+    is_centre = (targets[..., 0] > 0.99) & (sizes(targets[..., 1:5]) >= 10)  # the smallest that it must find
+    assert is_centre.sum() > 100
+    assert on_insect[is_centre].mean() > 0.98
 
 
 def test_unboxed_insects_on_partly_boxed_frames_are_not_learnt_as_background(frames):
@@ -41,6 +47,35 @@ def test_unboxed_insects_on_partly_boxed_frames_are_not_learnt_as_background(fra
     assert on_insect.sum() > 1000
     assert not known[on_insect].any()
     assert known.mean() > 0.5
+
+
+def test_a_pasted_insect_lies_in_its_box():
+    random, cutout = np.random.default_rng(0), np.zeros((40, 40, 4), np.uint8)
+    cutout[5:35, 14:26] = (255, 0, 0, 255)
+    for _ in range(20):
+        card = np.full((160, 160, 3), (0, 255, 0), np.uint8)
+        box = paste(random, card, cutout, random.uniform(40, 120, 2), 50)
+        rows, columns = np.nonzero(card[..., 0] > 128)
+        margins = (box - (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)) * (-1, -1, 1, 1)
+        assert ((margins >= 0) & (margins < 5)).all()
+
+
+def test_the_shifted_picture_is_compared_with_the_first_in_the_right_place():
+    scores = torch.zeros(20, 20)
+    scores[8, 5] = 1
+    moved = scores.roll((-1, 2), (0, 1))
+    assert _change(scores, moved, torch.tensor([8.0, -4.0])).sum() < 1e-6
+    assert _change(scores, moved / 2, torch.tensor([8.0, -4.0])).sum() > 1
+
+
+def test_the_insects_that_a_person_left_unboxed_are_noticed_and_kept(data):
+    finder, cards = load_finder(None), read_frames(data / "cards-spohf" / "train")
+    card = next(frame for frame in cards if len(frame.boxes) > 60)
+    large = card.boxes[sizes(card.boxes) > 50]
+    flies = replace(card, boxes=large, labels=("fly",) * len(large))
+    assert is_partly_boxed([flies], finder)
+    assert not is_partly_boxed([card], finder)
+    assert len(completed(flies, finder).boxes) == pytest.approx(len(card.boxes), rel=0.25)
 
 
 def test_scores_match_a_case_worked_by_hand():

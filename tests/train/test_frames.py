@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from drawn import draw_card, write_coco
+from trapwatch_core.data.frames import read_frames
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_train.data.frames import read_frames
 from trapwatch_train.finder.training import FinderSettings, load_data
 
 CARD, BOXES = draw_card(0)

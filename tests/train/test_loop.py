@@ -8,10 +8,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
+from trapwatch_train.muon import muon_and_adam
 
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_train import loop, runs
-from trapwatch_train.muon import muon_and_adam
 
 
 class Regression(nn.Module):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
+import simplejpeg
 
 from trapwatch_core.arrays import Array, Floats, Pixels
 
@@ -47,6 +48,14 @@ def vary_camera(random: Random, pixels: Array) -> Pixels:
         noise = random.standard_normal((*pixels.shape[:2], 1), np.float32) * random.uniform(1, 6)
         pixels = np.clip(pixels + noise, 0, 255).astype(np.uint8)
     return np.asarray(pixels, np.uint8)
+
+
+def compressed(random: Random, pixels: Pixels) -> Pixels:
+    """As a cheap camera saves it: a JPEG, and often sharpened."""
+    sharpening = max(random.uniform(-1, 1.2), 0)
+    sharp = cv2.addWeighted(pixels, 1 + sharpening, cv2.GaussianBlur(pixels, (0, 0), 1.2), -sharpening, 0)
+    jpeg = simplejpeg.encode_jpeg(sharp, int(random.integers(45, 95)), colorsubsampling="420")
+    return np.asarray(simplejpeg.decode_jpeg(jpeg))
 
 
 def recolour_card(random: Random, pixels: Array) -> Pixels:
@@ -116,3 +125,8 @@ def veil(random: Random, pixels: Pixels) -> Pixels:
     mist = np.array(cv2.mean(pixels)[:3]) * random.uniform(0.6, 1.05, 3) + (0, 0, random.uniform(0, 90))
     clear = random.uniform(0.35, 0.8)
     return np.asarray(cv2.transform(soft, np.c_[clear * np.eye(3), (1 - clear) * mist]), np.uint8)
+
+
+def scaled(crop: Pixels, factor: float) -> Pixels:
+    size = [max(round(side * factor), 1) for side in crop.shape[1::-1]]
+    return np.asarray(cv2.resize(np.ascontiguousarray(crop), size, interpolation=cv2.INTER_AREA), np.uint8)

@@ -26,7 +26,8 @@ class Checkpoint:
         }
         for number, optimiser in enumerate(self.optimisers):
             for parameter, state in optimiser.state_dict()["state"].items():
-                tensors |= {f"{number}/{parameter}/{name}": value for name, value in state.items()}
+                # What is no tensor, such as Muon's choice of rule, the optimiser works out again.
+                tensors |= {f"{number}/{parameter}/{n}": v for n, v in state.items() if torch.is_tensor(v)}
         tensors = {
             name: value.clone(memory_format=torch.contiguous_format) for name, value in tensors.items()
         }

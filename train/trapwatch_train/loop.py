@@ -46,6 +46,13 @@ def cosine(progress: float) -> float:
     return (1 + math.cos(math.pi * progress)) / 2
 
 
+def muon(model: nn.Module, rate: float, weight_decay: float) -> torch.optim.Optimizer:
+    """Small networks need far fewer steps with it. Norms and biases get AdamW, and no decay."""
+    from timm.optim import create_optimizer_v2  # type: ignore[attr-defined]
+
+    return create_optimizer_v2(model, "muon", rate, weight_decay, momentum=0.95, nesterov=True)
+
+
 def device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))

@@ -47,7 +47,7 @@ def start(run: Path, settings: Settings, data: object) -> None:
     fields = {**settings.model_dump(mode="json"), "data_mark": _mark(data)}
     if (run / _SETTINGS).exists():
         earlier = _read(run / _SETTINGS)
-        if changed := [key for key in fields if fields[key] != earlier.get(key)]:
+        if changed := [key for key in fields | earlier if fields.get(key) != earlier.get(key)]:
             what = ", ".join(changed).replace("data_mark", "photos or labels")
             raise TrapwatchError(f"{run} holds a run with other {what}: choose another --out, or delete it")
     elif is_leader():

@@ -3,7 +3,7 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
 
-from trapwatch.arguments import absolute, add_label_flags, positive
+from trapwatch.arguments import absolute, add_label_flags, bundle_or_run, positive
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     summary = "the .trapmodel file to write; give it again to resume"
     parser.add_argument("--out", type=Path, required=True, metavar="M", help=summary)
     summary = "add the classes to this bundle, or to the 'starter', instead of starting anew"
-    parser.add_argument("--base", type=_bundle, metavar="M", help=summary)
+    parser.add_argument("--base", type=bundle_or_run, metavar="M", help=summary)
     add_label_flags(parser)
     summary = "crops from the trap with no label, to learn from too"
     parser.add_argument("--unlabelled", action="append", type=absolute, metavar="CROPS", help=summary)
@@ -22,12 +22,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--steps", type=positive, metavar="N", help="default: to suit the data")
     parser.add_argument("--seed", type=int, metavar="N")
     parser.add_argument("--keep-runs", action="store_true", default=False, help="leave them in M.runs")
-
-
-def _bundle(text: str) -> Path:
-    from trapwatch_core.model.bundle import STARTER
-
-    return STARTER if text == "starter" else absolute(text)
 
 
 def run(args: Namespace) -> int:

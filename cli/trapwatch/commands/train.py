@@ -9,6 +9,7 @@ from trapwatch.arguments import (
     add_run_flags,
     add_side,
     add_student_flags,
+    bundle_or_run,
     positive,
 )
 
@@ -28,12 +29,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     finder.add_argument(
         "--paste", action="append", type=absolute, metavar="CROPS", help="insects to paste in"
     )
-    finder.add_argument("--verifier-steps", type=positive, metavar="N", help="default: half of --steps")
     start = finder.add_mutually_exclusive_group()
     start.add_argument(
-        "--base", type=absolute, metavar="M", help="bundle or run to fine-tune (default: the starter)"
+        "--base", type=bundle_or_run, metavar="M", help="bundle or run to fine-tune (default: the starter)"
     )
-    start.add_argument("--from-scratch", action="store_true")
+    start.add_argument("--from-scratch", action="store_true", help="start from the pretrained backbone alone")
 
     def add_naming_kind(name: str, summary: str) -> ArgumentParser:
         kind = add_kind(name, f"{summary}, from class folders, a CSV or frames with boxes")

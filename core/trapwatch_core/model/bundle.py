@@ -13,9 +13,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from trapwatch_core.errors import TrapwatchError, explain
 from trapwatch_core.files import write_atomically
+from trapwatch_core.vision.finding import SEARCH_PIXELS, SMALL_PICTURE
 
-FORMAT = 1
+FORMAT = 2
 STARTER = Path(__file__).parent.with_name("starter.trapmodel")
+_FAST_STARTER = "starter-fast"
 MAX_BYTES = 4 * 2**30  # unpacked
 _MAX_GROWTH = 10  # weights hardly compress, so a zip that grows more holds something else
 UNKNOWN = "unknown"
@@ -43,10 +45,11 @@ class Part(BaseModel):
 
 class FinderPart(Part):
     min_score: float = Field(gt=0, lt=1)
-    verifier: Part
+    verifier: Part | None = None  # only a finder of format 1 has one
+    search_pixels: int = Field(default=SEARCH_PIXELS, gt=0)  # a larger photo is searched at half size
 
     def file_names(self) -> list[str]:
-        return super().file_names() + self.verifier.file_names()
+        return super().file_names() + (self.verifier.file_names() if self.verifier else [])
 
 
 class ClassifierPart(Part):
@@ -79,12 +82,21 @@ class Bundle:
     @property
     def id(self) -> str:
         """The name, and a mark that changes with any graph or setting."""
-        return f"{self.manifest.name}-{_checksum(self.manifest.model_dump_json().encode())[:8]}"
+        unused = {"finder": {"search_pixels"}} if self.manifest.finder.verifier else None
+        return f"{self.manifest.name}-{_checksum(self.manifest.model_dump_json(exclude=unused).encode())[:8]}"
 
     @classmethod
     def open(cls, path: Path | str | None = None) -> "Bundle":
         """Read and verify a bundle, by default the starter. Nothing is unpacked to disk."""
-        path = Path(path or STARTER)
+        if str(path) == _FAST_STARTER:
+            starter = cls.open()
+            finder = starter.manifest.finder.model_copy(
+                update={"search_pixels": SMALL_PICTURE, "measured": {}}
+            )
+            return cls(
+                starter.manifest.model_copy(update={"name": _FAST_STARTER, "finder": finder}), starter.files
+            )
+        path = Path(path) if path and not is_shipped(path) else STARTER
         try:
             with zipfile.ZipFile(path) as archive:
                 size = sum(entry.file_size for entry in archive.infolist())
@@ -106,7 +118,7 @@ class Bundle:
         for name, content in files.items():
             if manifest.checksums.get(name) != _checksum(content):
                 raise TrapwatchError(f"{path}: damaged bundle: {name} does not match its checksum")
-        for part in (manifest.finder, manifest.finder.verifier, manifest.classifier):
+        for part in filter(None, (manifest.finder, manifest.finder.verifier, manifest.classifier)):
             for name in part.graphs.values():
                 if _EXTERNAL_DATA in files[name]:
                     raise TrapwatchError(f"{path}: {name} refers to a file outside the bundle")
@@ -122,6 +134,15 @@ class Bundle:
             for name, content in {_MANIFEST: manifest.encode(), **self.files}.items():
                 archive.writestr(zipfile.ZipInfo(name), content)
         write_atomically(path, packed.getvalue())
+
+
+def is_shipped(model: Path | str) -> bool:
+    """Whether this is the name of a bundle in the package, rather than a path."""
+    return str(model) in (STARTER.stem, _FAST_STARTER)
+
+
+def is_run(model: Path) -> bool:
+    return model.is_dir() and not is_shipped(model)
 
 
 def _unpack(archive: zipfile.ZipFile, name: str, most: int) -> bytes:

@@ -13,7 +13,7 @@ from trapwatch_core.vision.photos import Photo
 def cut_crops(photo: Photo, boxes: Boxes, full_detail: bool) -> list[Pixels]:
     """The pixels in each box, with no margin, so that a box and a saved crop of it look the same.
 
-    Without `full_detail` they come from the picture that the finder has already decoded.
+    Without `full_detail` a large photo gives them at half size.
     """
     shrink = 1 if full_detail else first_shrink(photo.width, photo.height)
     pixels = photo.pixels(shrink)

@@ -9,18 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
-from trapwatch_core.arrays import Boxes, Pixels
+from trapwatch_core.arrays import Boxes, Floats, Pixels
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.backend import Backend, Runner, ShapeRange
 from trapwatch_core.model.bundle import UNKNOWN, Bundle, ClassifierPart, Part, Role
 from trapwatch_core.model.classifier_input import ClassifierInput, input_shapes
 from trapwatch_core.model.onnx_runtime import OnnxRuntimeBackend
-from trapwatch_core.vision import second_look
+from trapwatch_core.vision import format_1
 from trapwatch_core.vision.boxes import Found
 from trapwatch_core.vision.crops import cut_crops, whole_photo
-from trapwatch_core.vision.finding import MAX_TILE, find_insects
+from trapwatch_core.vision.finding import SMALL_PICTURE, find_insects, first_shrink
 from trapwatch_core.vision.heatmap import SIDE_MULTIPLE
 from trapwatch_core.vision.photos import Photo
+from trapwatch_core.vision.tiles import MAX_TILE
 from trapwatch_edge.inference.tensor_rt import TensorRtBackend
 
 log = logging.getLogger(__name__)
@@ -28,8 +29,8 @@ log = logging.getLogger(__name__)
 FINDER_SHAPES = {
     "pixels": ShapeRange((1, SIDE_MULTIPLE, SIDE_MULTIPLE, 3), (1, 768, 1024, 3), (1, MAX_TILE, MAX_TILE, 3))
 }
-_CLOSE_UP = (second_look.SIDE, second_look.SIDE, 3)
-VERIFIER_SHAPES = {"pixels": ShapeRange((1, *_CLOSE_UP), (128, *_CLOSE_UP), (second_look.BATCH, *_CLOSE_UP))}
+_CLOSE_UP = (format_1.SIDE, format_1.SIDE, 3)
+VERIFIER_SHAPES = {"pixels": ShapeRange((1, *_CLOSE_UP), (128, *_CLOSE_UP), (format_1.BATCH, *_CLOSE_UP))}
 _SURE_DEBRIS = 0.8
 _PIXELS_PER_BATCH = 300_000  # keeps a batch's activations in the CPU's cache
 
@@ -65,10 +66,11 @@ class Recogniser:
     def __init__(
         self, model: Bundle | Path | str | None = None, backend: str = "auto", threads: int | None = None
     ) -> None:
-        """`model` defaults to the starter bundle. `backend` is auto, onnxruntime or tensorrt."""
+        """`model` is a bundle, its path or its name. `backend` is auto, onnxruntime or tensorrt."""
         bundle = model if isinstance(model, Bundle) else Bundle.open(model)
         self.model_id = bundle.id
-        self.min_score = bundle.manifest.finder.min_score
+        self._finder = bundle.manifest.finder
+        self.min_score = self._finder.min_score
         self._classifier = bundle.manifest.classifier
         tokenizer = self._classifier.tokenizer
         self._input = ClassifierInput(
@@ -97,8 +99,8 @@ class Recogniser:
 
         with ExitStack() as on_failure:
             on_failure.callback(backend.close)
-            self._find = load(bundle.manifest.finder, FINDER_SHAPES)
-            self._verify = load(bundle.manifest.finder.verifier, VERIFIER_SHAPES)
+            self._find = load(self._finder, FINDER_SHAPES)
+            self._verify = load(self._finder.verifier, VERIFIER_SHAPES) if self._finder.verifier else None
             self._classify = load(self._classifier, classifier_shapes(self._classifier))
             on_failure.pop_all()
         self._backend = backend
@@ -121,10 +123,21 @@ class Recogniser:
         return self.name_crops([crop], [text])[0]
 
     def find(self, photo: Photo, min_score: float | None = None, verify: bool = True) -> Found:
-        """Boxes and scores. Without `verify` it is faster, and takes more dirt for insects."""
-        verifier = (lambda crops: self._verify({"pixels": crops})) if verify else None
-        return find_insects(
-            lambda tile: self._find({"pixels": tile}), photo, self.min_score, min_score, verifier
+        """Boxes and scores. Without `verify` it skips the finest look: faster, and less often right."""
+
+        def network(tile: Pixels) -> Floats:
+            return self._find({"pixels": tile})
+
+        if second := self._verify:
+            verifier = (lambda crops: second({"pixels": crops})) if verify else None
+            return format_1.find_and_verify(network, photo, self.min_score, min_score, verifier)
+        least = self.min_score if min_score is None else min_score
+        return find_insects(network, photo, least, self._finder.search_pixels if verify else SMALL_PICTURE)
+
+    def search_shrink(self, photo: Photo) -> int:
+        """The size at which `find` decodes the photo first."""
+        return first_shrink(
+            photo.width, photo.height, SMALL_PICTURE if self._verify else self._finder.search_pixels
         )
 
     def name(self, photo: Photo, found: Found) -> list[Naming]:

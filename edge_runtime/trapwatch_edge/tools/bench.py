@@ -12,7 +12,6 @@ import numpy as np
 from PIL import Image
 
 from trapwatch_core.vision.boxes import Found, areas, intersection
-from trapwatch_core.vision.finding import first_shrink
 from trapwatch_core.vision.photos import Photo
 from trapwatch_edge.inference.recogniser import Recogniser
 from trapwatch_edge.tools.demo.simulated_camera import SimulatedCamera
@@ -71,7 +70,7 @@ def _run(recogniser: Recogniser, name: str, data: bytes) -> tuple[list[float], S
     """The seconds of each stage, and the result."""
     marks = [time.perf_counter()]
     photo = Photo.from_bytes(data, name)
-    photo.pixels(first_shrink(photo.width, photo.height))
+    photo.pixels(recogniser.search_shrink(photo))
     marks.append(time.perf_counter())
     found = recogniser.find(photo)
     marks.append(time.perf_counter())

@@ -16,10 +16,10 @@ from sqlalchemy import Connection, select
 
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.bundle import UNKNOWN
+from trapwatch_core.tables import csv_text, defuse
 from trapwatch_hub import schema, traps
 from trapwatch_hub.database import AnyRow, utc_now
 from trapwatch_hub.exports.selection import Selection
-from trapwatch_hub.exports.tables import csv_text, defuse
 from trapwatch_hub.tallies import DAY, DEBRIS, midnight
 
 _STANDARD = "https://raw.githubusercontent.com/tdwg/camtrap-dp/1.0.2"

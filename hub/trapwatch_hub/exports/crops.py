@@ -9,9 +9,9 @@ from sqlalchemy import Connection, select
 
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.bundle import UNKNOWN
+from trapwatch_core.tables import csv_text
 from trapwatch_hub import traps
 from trapwatch_hub.exports.selection import Selection
-from trapwatch_hub.exports.tables import csv_text
 from trapwatch_hub.schema import catches, crops
 
 _PLAIN_NAME = re.compile(r"[^\W_](?:[\w -]{0,48}[^\W_])?")

@@ -6,10 +6,10 @@ from typing import IO
 
 from sqlalchemy import Connection, func, select
 
+from trapwatch_core.tables import csv_text
 from trapwatch_hub import history, overview
 from trapwatch_hub.database import utc_now
 from trapwatch_hub.exports.selection import Selection
-from trapwatch_hub.exports.tables import csv_text
 from trapwatch_hub.schema import daily_effort, traps
 from trapwatch_hub.tallies import DAY, monday_of
 

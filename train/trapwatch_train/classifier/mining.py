@@ -7,18 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from trapwatch_core.arrays import Array, Boxes, Pixels
+from trapwatch_core.data.frames import Frame
 from trapwatch_core.vision.boxes import areas, intersection, iou
 from trapwatch_core.vision.crops import cut_crops
-from trapwatch_core.vision.finding import find_insects
 from trapwatch_core.vision.photos import Photo
 from trapwatch_train.augment import card_colour
 from trapwatch_train.data.examples import Example
-from trapwatch_train.data.frames import Frame
-from trapwatch_train.finder.model import Finder, as_callable
+from trapwatch_train.finder.model import Finder
 
-_WEAKEST = 0.03
 _SAME_INSECT = 0.15  # IoU
-_RANDOM_BOXES = 60  # per frame
+_PIXELS_PER_RANDOM_BOX = 50_000
 
 
 @dataclass
@@ -37,9 +35,10 @@ def mine(frames: list[Frame], finder: Finder, seed: int) -> Mined:
     sure_score = finder.min_score
     for frame in frames:
         photo = Photo.open(frame.path)
-        found = find_insects(as_callable(finder.network), photo, sure_score, _WEAKEST)
+        found = finder.find(photo)
         found = found[_clear_of(found.boxes, frame.boxes)]
-        sides = random.uniform(24, 110, (_RANDOM_BOXES * (4 if frame.partly_boxed else 1), 1))
+        count = int(np.clip(frame.width * frame.height / _PIXELS_PER_RANDOM_BOX, 10, 240))
+        sides = random.uniform(24, 110, (count, 1))
         corners = random.random((len(sides), 2)) * np.maximum((frame.width, frame.height) - sides, 0)
         anywhere = np.hstack([corners, corners + sides])
         bare = anywhere[_clear_of(anywhere, np.vstack([frame.boxes, found.boxes[found.scores > 0.1]]))]

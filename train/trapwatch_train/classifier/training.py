@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from trapwatch_core.arrays import Pixels
+from trapwatch_core.data.frames import Frame, read_frames
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.vision.crops import to_squares
 from trapwatch_train import runs
@@ -30,10 +31,8 @@ from trapwatch_train.classifier.pools import class_pools, mined_pools, unlabelle
 from trapwatch_train.classifier.settings import PLAIN, ClassifierSettings
 from trapwatch_train.classifier.views import Views
 from trapwatch_train.data.examples import Example, Labelled, read_pictures, unlabelled_photos
-from trapwatch_train.data.frames import Frame, read_frames
 from trapwatch_train.finder.model import load_finder
-from trapwatch_train.loop import Batch, Training, device, fit
-from trapwatch_train.muon import muon_and_adam
+from trapwatch_train.loop import Batch, Training, device, fit, muon
 from trapwatch_train.naming.loading import load_run
 from trapwatch_train.naming.model import NamingModel
 from trapwatch_train.naming.run import NamingResult, classes_of, finish_run, load_labelled
@@ -133,7 +132,7 @@ def _resolve(settings: ClassifierSettings, training: Labelled) -> ClassifierSett
         "batch_size": 64 if is_plain else 32,
         "steps": 6000 if is_plain else int(np.clip(3 * len(training), 200, min(affordable, 4000))),
         # At a higher rate, a pretrained network forgets the features by which an insect is unfamiliar.
-        "learning_rate": 0.01 if is_plain else 1e-4,
+        "learning_rate": 3e-3 if is_plain else 1e-4,
         "lessons": int(np.clip(4 * len(training), 256, 1024)) * (8 if on_gpu else 1),
     }
     return settings.model_copy(update={key: getattr(settings, key) or defaults[key] for key in defaults})
@@ -142,7 +141,7 @@ def _resolve(settings: ClassifierSettings, training: Labelled) -> ClassifierSett
 def _optimisers(objective: StudentLoss, settings: ClassifierSettings) -> list[torch.optim.Optimizer]:
     rate = cast(float, settings.learning_rate)
     if settings.backbone == PLAIN:
-        return muon_and_adam(objective, rate, weight_decay=0.05)
+        return [muon(objective, rate, weight_decay=0.05)]
     pretrained = set(objective.student.embedder.features.parameters())
     groups = [
         {

@@ -16,7 +16,7 @@ from trapwatch_core.model.bundle import Role
 from trapwatch_core.vision.crops import to_squares
 from trapwatch_train import augment
 from trapwatch_train.augment import Random, log_uniform
-from trapwatch_train.classifier.drawn_debris import add_flake, add_glint
+from trapwatch_train.drawing import clutter, cutouts
 from trapwatch_train.loop import Batch
 
 _SIMILAR_CARD = 80  # levels per channel; a pale insect moved to a white card would vanish
@@ -66,20 +66,20 @@ class Views:
 
     def _varied(self, random: Random, crop: Pixels, role: Role | None) -> Pixels:
         if max(crop.shape) > 1.5 * self.side:
-            crop = _scaled(crop, 1.5 * self.side / max(crop.shape))
+            crop = augment.scaled(crop, 1.5 * self.side / max(crop.shape))
         colour, is_on_card = augment.card_colour(crop), augment.is_on_card(crop)
         if role == "other" and random.random() < 0.45:
             crop = augment.fade(random, crop, colour)
         if role == "debris" and random.random() < 0.55:
-            crop = (add_glint if random.random() < 0.3 else add_flake)(random, crop)
-        if is_on_card and random.random() < 0.65:
+            crop = _with_clutter(random, crop)
+        if is_on_card and random.random() < (0.3 if role == "debris" else 0.65):
             crop = self._moved(random, crop, colour)
         else:
             crop = augment.part_of(random, augment.any_side_up(random, crop), 0.7)
         if is_on_card and role != "debris" and random.random() < 0.15:
             crop = self._with_neighbour(random, crop)
         if random.random() < 0.5 and min(crop.shape[:2]) > 12:
-            crop = _scaled(crop, log_uniform(random, max(0.3, 12 / min(crop.shape[:2])), 1))
+            crop = augment.scaled(crop, log_uniform(random, max(0.3, 12 / min(crop.shape[:2])), 1))
         crop = np.ascontiguousarray(crop)
         # Without this, an insect on a sheet of an unfamiliar colour is taken for debris, and lost.
         if role in ("other", "debris") and random.random() < 0.2:
@@ -116,6 +116,14 @@ class Views:
         return turned
 
 
-def _scaled(crop: Pixels, factor: float) -> Pixels:
-    size = [max(round(side * factor), 1) for side in crop.shape[1::-1]]
-    return np.asarray(cv2.resize(np.ascontiguousarray(crop), size, interpolation=cv2.INTER_AREA), np.uint8)
+def _with_clutter(random: Random, crop: Pixels) -> Pixels:
+    """Real cards hold too little debris that is as pale or as colourful as the species."""
+    side = clutter.SIDE
+    card = np.asarray(cv2.resize(np.ascontiguousarray(crop), (side, side)), np.uint8)
+    if random.random() < 0.5:  # without the speck that the finder saw
+        card[:] = augment.card_colour(crop)
+    draw = (clutter.glare, clutter.scrap, clutter.drop)[random.choice(3, p=(0.55, 0.38, 0.07))]
+    for _ in range(1 + (random.random() < 0.3)):
+        centre = side / 2 + random.normal(0, 4, 2)
+        cutouts.paste(random, card, draw(random), centre, side * log_uniform(random, 0.7, 1.5))
+    return card

@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from trapwatch_core.arrays import Pixels
+from trapwatch_core.data.frames import read_frames
+from trapwatch_core.data.splits import SPLIT_NAMES, split_of
 from trapwatch_core.errors import PhotoError, TrapwatchError
-from trapwatch_core.model.labels import label_key
+from trapwatch_core.model.labels import label_key, new_names
 from trapwatch_core.tables import read_table
 from trapwatch_core.vision.crops import cut_crops, whole_photo
 from trapwatch_core.vision.photos import Photo, expand_folders, photos_in
-from trapwatch_train.data.frames import read_frames
-from trapwatch_train.data.splits import SPLIT_NAMES, split_of
 
 log = logging.getLogger(__name__)
 
@@ -53,20 +53,11 @@ class Labelled:
         return [example.text for example in self.examples]
 
 
-def renaming(pairs: Sequence[str]) -> dict[str, str]:
-    if not all("=" in pair for pair in pairs):
-        raise TrapwatchError("--rename takes OLD=NEW")
-    return dict(pair.split("=", 1) for pair in pairs)
-
-
 def read_examples(sources: Sequence[Path], rename: Mapping[str, str] | None = None) -> list[Example]:
     """Everything usable. What is not, is reported by name and left out."""
     examples = [example for source in sources for example in read_source(source)]
-    keys = {label_key(example.label) for example in examples}
-    if strangers := [old for old in rename or {} if label_key(old) not in keys]:
-        raise TrapwatchError(f"cannot rename '{strangers[0]}': the data has no such label")
-    new_names = {label_key(old): new for old, new in (rename or {}).items()}
-    examples = [replace(one, label=new_names.get(label_key(one.label), one.label)) for one in examples]
+    names = new_names({example.label for example in examples}, rename or {})
+    examples = [replace(one, label=names[one.label]) for one in examples]
     examples = _with_one_spelling(
         [example for example in examples if example.box or is_readable(example.path)]
     )
@@ -108,6 +99,10 @@ def read_source(source: Path) -> list[Example]:
 
 def _read_csv(file: Path) -> Iterator[Example]:
     for row in read_table(file, ["path", "label"]):
+        if "count" in row.cells:
+            raise TrapwatchError(
+                f"{file}: holds counts of whole frames, which only `evaluate BUNDLE` can use"
+            )
         if row["split"] and row["split"].lower() not in SPLIT_NAMES:
             raise TrapwatchError(f"{row.place}: the split '{row['split']}' is not train, val or test")
         if not row["label"] or not row.photo.is_file():

@@ -9,6 +9,9 @@ from trapwatch_core.arrays import Boxes, Floats
 from trapwatch_core.vision.heatmap import CELL, OFFSET_UNIT, UNIT_SIZE
 from trapwatch_train.loop import Batch
 
+_FLAT_TOP = 1.25
+_STEADINESS = 4.0  # the weight of agreeing with itself
+
 
 def draw_targets(boxes: Boxes, side: int) -> Floats:
     """For each cell: its closeness to an insect's centre (0 to 1), that insect's box, and a weight."""
@@ -30,12 +33,13 @@ def draw_targets(boxes: Boxes, side: int) -> Floats:
 
 
 def _bell(middles: Floats, centre: float, spread: float) -> tuple[Floats, slice]:
-    """A Gaussian that is 1 at the nearest cell, so that a score does not depend on the grid."""
+    """A Gaussian with a flat top, so that a score does not depend on which cell is nearest to the centre."""
     reach = slice(
         max(int((centre - 2.5 * spread) / CELL), 0), max(int((centre + 2.5 * spread) / CELL) + 1, 0)
     )
     to_nearest = centre % CELL - CELL / 2
-    return np.exp((to_nearest**2 - (middles[reach] - centre) ** 2) / (2 * spread**2)), reach
+    bell = np.exp((to_nearest**2 - (middles[reach] - centre) ** 2) / (2 * spread**2))
+    return np.minimum(_FLAT_TOP * bell, 1), reach
 
 
 class FinderLoss(nn.Module):
@@ -66,5 +70,17 @@ class FinderLoss(nn.Module):
         surprise = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
         counted = weight * (batch["known"] | (closeness > 0.05))
         score_loss = (surprise * (logits.sigmoid() - wanted).abs() * counted).sum()
-        loss: Tensor = (2 * score_loss + box_loss) / share.sum().clamp(min=len(cells))
+        change = _change(logits[0].sigmoid(), logits[-1].sigmoid(), batch["shift"])
+        steadiness_loss = _STEADINESS * (change * weight[0]).sum()
+        loss: Tensor = (2 * score_loss + box_loss + steadiness_loss) / share.sum().clamp(min=8 * len(cells))
         return loss
+
+
+def _change(first: Tensor, second: Tensor, shift: Tensor) -> Tensor:
+    """How the scores differ when a picture is shifted by a few pixels (x, y), under other light and noise."""
+    peaks = functional.max_pool2d(torch.stack([first, second])[:, None], 3, 1, 1)
+    back = torch.cat([torch.eye(2, device=shift.device), (2 * shift / (CELL * len(first)))[:, None]], 1)
+    with torch.autocast(shift.device.type, enabled=False):
+        grid = functional.affine_grid(back[None], [1, 1, *first.shape], align_corners=False)
+        moved = functional.grid_sample(peaks[1:], grid, padding_mode="border", align_corners=False)
+    return (peaks[0, 0] - moved[0, 0]) ** 2 / 2

@@ -16,11 +16,11 @@ from torchvision.ops import MultiScaleRoIAlign
 from trapwatch_core.vision.boxes import Found
 from trapwatch_core.vision.finding import first_shrink
 from trapwatch_core.vision.photos import Photo
+from trapwatch_core.vision.scoring import WEAKEST_SCORE, best_threshold
 from trapwatch_train import runs
 from trapwatch_train.augment import Random
-from trapwatch_train.finder.model import WEAKEST_SCORE, FinderResult
-from trapwatch_train.finder.patches import Patches
-from trapwatch_train.finder.scoring import best_threshold
+from trapwatch_train.finder.model import FinderResult
+from trapwatch_train.finder.patches import Patches, visible
 from trapwatch_train.finder.training import FinderSettings, load_data
 from trapwatch_train.loop import Batch, Training, device, fit
 from trapwatch_train.pretrained import timm_backbone
@@ -90,12 +90,16 @@ def train_rcnn(settings: RcnnSettings, run: Path) -> None:
     runs.start(
         run, settings, [(frame.path, frame.boxes.tolist()) for frames in data.sets for frame in frames]
     )
-    network, patches = Rcnn(pretrained=True).to(device()), Patches(data.sets, [], settings.batch_size)
+    network, patches = (
+        Rcnn(pretrained=True).to(device()),
+        Patches(data.sets, [], settings.batch_size, drawn=0),
+    )
 
     def make_batch(random: Random) -> Batch:
-        pixels, boxes, _ = zip(*patches.draw(random), strict=True)
+        drawn = patches.draw(random, settings.batch_size)
+        boxes = [visible(patch)[0] for patch in drawn]
         return {
-            "pixels": torch.from_numpy(np.stack(pixels)),
+            "pixels": torch.from_numpy(np.stack([patch.pixels for patch in drawn])),
             "boxes": torch.from_numpy(np.concatenate(boxes)).float(),
             "counts": torch.tensor([len(own) for own in boxes]),
         }

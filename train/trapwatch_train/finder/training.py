@@ -1,32 +1,31 @@
 """Trains the finder, or fine-tunes the one in a bundle."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
-from torch import nn
 
+from trapwatch_core.data.frames import Frame, read_frames
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.vision.photos import Photo, expand_folders
+from trapwatch_core.vision.scoring import best_threshold, score_finder
 from trapwatch_train import runs
-from trapwatch_train.augment import Random
-from trapwatch_train.data.frames import Frame, read_frames
 from trapwatch_train.finder.loss import FinderLoss
 from trapwatch_train.finder.model import Finder, FinderResult, load_finder
+from trapwatch_train.finder.network import BACKBONE_CREDIT, FinderNetwork
+from trapwatch_train.finder.partly_boxed import completed, is_partly_boxed
 from trapwatch_train.finder.patches import Patches
-from trapwatch_train.finder.scoring import FinderScore, best_threshold, score_finder
-from trapwatch_train.finder.verifier import CloseUps, VerifierLoss
-from trapwatch_train.loop import Batch, Training, fit
-from trapwatch_train.muon import muon_and_adam
+from trapwatch_train.loop import Training, fit, muon
 
 log = logging.getLogger(__name__)
 
 _HELD_BACK_SHARE = 0.1
 _FEWEST_TO_HOLD_BACK = 4  # frames in a set
+_FEWEST_FOR_THRESHOLD = 200  # held-back insects
+DRAWN_SHARE = 0.3  # of the patches
 
 
 class FinderSettings(runs.Settings):
@@ -35,9 +34,8 @@ class FinderSettings(runs.Settings):
     partly_boxed: list[Path] = []
     paste: list[Path] = []
     base: Path | None = None  # a bundle or a run; None is the starter
-    from_scratch: bool = False
+    from_scratch: bool = False  # from the pretrained backbone alone
     steps: int | None = Field(default=None, gt=0)
-    verifier_steps: int | None = Field(default=None, gt=0)
     batch_size: int = Field(default=16, gt=0)
     learning_rate: float | None = Field(default=None, gt=0)
 
@@ -85,41 +83,55 @@ def train_finder(settings: FinderSettings, run: Path) -> None:
     crops = [Photo.open(path).pixels() for path in expand_folders(settings.paste)]
     is_new = settings.from_scratch
     base = None if is_new else load_finder(settings.base)
-    steps = settings.steps or int(np.clip(2 * boxes, 3000, 20000) if is_new else np.clip(boxes, 300, 5000))
-    rate = settings.learning_rate or (0.015 if is_new else 0.003)
-    verifier_steps = settings.verifier_steps or max(steps // 2, 1)
-    settings = settings.model_copy(
-        update={"steps": steps, "verifier_steps": verifier_steps, "learning_rate": rate}
-    )
+    steps = settings.steps or int(np.clip(2 * boxes, 3000, 20000) if is_new else np.clip(boxes, 600, 5000))
+    rate = settings.learning_rate or (5e-4 if is_new else 3e-4)
+    settings = settings.model_copy(update={"steps": steps, "learning_rate": rate})
     runs.start(run, settings, [(frame.path, frame.boxes.tolist()) for frame in frames])
     log.info("Training on %d frames with %d insects; %d held back", len(frames), boxes, len(data.held_back))
-    finder = base or Finder()
+    if base:
+        data = _with_unboxed_insects(data, base)
+    if base and base.verifier:
+        log.warning("The base is of format 1, and loses its verifier. The starter is usually the better base")
+        base.verifier = None
+    finder = base or Finder(FinderNetwork(pretrained=True), 0.5, [BACKBONE_CREDIT])
 
-    def train(
-        name: str, loss: nn.Module, batches: Callable[[Random], Batch], steps: int
-    ) -> list[dict[str, float]]:
-        def validate() -> dict[str, float]:
-            return asdict(_judge(finder, data.held_back, name == "verifier")[0]) if data.held_back else {}
+    loss, patches = FinderLoss(finder.network), Patches(data.sets, crops, settings.batch_size, DRAWN_SHARE)
+    curve = fit(
+        Training(loss, [muon(loss, rate, weight_decay=0.03)], patches, steps, settings.seed, "finder"), run
+    )
 
-        optimisers = muon_and_adam(loss, rate, weight_decay=0.02)
-        return fit(Training(loss, optimisers, batches, steps, settings.seed, name, validate), run)
+    credits = list(dict.fromkeys(finder.credits + settings.credits))
+    min_score = _set_threshold(finder, data, can_count=bool(base or settings.data))
+    runs.finish(run, finder, FinderResult(min_score=min_score, credits=credits, curves={"finder": curve}))
 
-    patches = Patches(data.sets, crops, settings.batch_size)
-    curves = {"finder": train("finder", FinderLoss(finder.network), patches, steps)}
-    close_ups = CloseUps(patches, finder.find_all(patches.frames, verify=False))
-    curves["verifier"] = train("verifier", VerifierLoss(finder.verifier), close_ups, verifier_steps)
 
-    score, min_score = _judge(finder, data.judged_on, verify=True)
-    if data.held_back:
+def _with_unboxed_insects(data: FinderData, base: Finder) -> FinderData:
+    """Left as they are, frames with one species boxed would teach the finder to miss every other."""
+    sets, held_back = [], data.held_back
+    for frames in data.sets:
+        if frames[0].partly_boxed or is_partly_boxed(frames, base):
+            log.info(
+                "%s: not every insect has a box, so the finder keeps its own finds", frames[0].path.parent
+            )
+            sets.append([completed(frame, base) for frame in frames])
+        else:
+            sets.append(frames)
+    if any(frames[0].partly_boxed for frames in sets):
+        held_back = [completed(one, base) if is_partly_boxed([one], base) else one for one in held_back]
+    return FinderData(sets, held_back)
+
+
+def _set_threshold(finder: Finder, data: FinderData, can_count: bool) -> float:
+    """Where misses and false finds cancel. Training frames fill in if the held-back ones have few insects."""
+    frames = list(data.held_back)
+    if sum(len(frame.boxes) for frame in frames) < _FEWEST_FOR_THRESHOLD:
+        training = [frame for own in data.sets for frame in own]
+        frames += ([frame for frame in training if not frame.partly_boxed] or training)[:50]
+    found, truth = finder.find_all(frames), [frame.boxes for frame in frames]
+    min_score = best_threshold(found, truth) if can_count else finder.min_score
+    if judged := len(data.held_back):
+        score = score_finder(found[:judged], truth[:judged], min_score)
         log.info("Held-back frames: AP50 %.3f, count error %.1f%%", score.ap50, 100 * score.count_error)
     else:
         log.info("Too few frames to hold any back, so there is no honest score")
-    credits = list(dict.fromkeys(finder.credits + settings.credits))
-    runs.finish(run, finder, FinderResult(min_score=min_score, credits=credits, curves=curves))
-
-
-def _judge(finder: Finder, frames: list[Frame], verify: bool) -> tuple[FinderScore, float]:
-    """The score on these frames at the threshold that suits them, and that threshold."""
-    found, truth = finder.find_all(frames, verify), [frame.boxes for frame in frames]
-    min_score = finder.min_score if frames[0].partly_boxed else best_threshold(found, truth)
-    return score_finder(found, truth, min_score), min_score
+    return min_score

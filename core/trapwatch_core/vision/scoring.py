@@ -7,31 +7,40 @@ import numpy as np
 from trapwatch_core.arrays import Array, Boxes
 from trapwatch_core.vision.boxes import Found, iou
 
+WEAKEST_SCORE = 0.02  # finds are listed down to this, for AP
+
 
 @dataclass(frozen=True)
 class FinderScore:
-    ap50: float
+    ap50: float  # or at the IoU that was asked for
     recall: float
     precision: float
     count_error: float  # absolute errors per frame, summed, over the true total
 
 
-def hits(found: Found, truth: Boxes, min_iou: float = 0.5) -> Array:
-    """Whether each find, best first, is the first to match a true box."""
-    matched = np.zeros(len(found), bool)
-    overlaps = iou(found.boxes[:, None], truth)
+def matches(boxes: Boxes, truth: Boxes, min_iou: float) -> Array:
+    """For each box, best first: the index of the true box that it is the first to match, or -1."""
+    partners = np.full(len(boxes), -1)
+    overlaps = iou(boxes[:, None], truth)
     for index in np.flatnonzero((overlaps >= min_iou).any(axis=1)):
         best = overlaps[index].argmax()
         if overlaps[index, best] >= min_iou:
-            matched[index] = True
+            partners[index] = best
             overlaps[:, best] = 0
-    return matched
+    return partners
 
 
-def score_finder(found: list[Found], truth: list[Boxes], min_score: float) -> FinderScore:
+def hits(found: Found, truth: Boxes, min_iou: float = 0.5) -> Array:
+    """Whether each find matches a true box."""
+    return matches(found.boxes, truth, min_iou) >= 0
+
+
+def score_finder(
+    found: list[Found], truth: list[Boxes], min_score: float, min_iou: float = 0.5
+) -> FinderScore:
     """AP50 is COCO's, over all finds; the other figures count finds of at least `min_score`."""
     scores = np.concatenate([frame.scores for frame in found])
-    matched = np.concatenate([hits(*pair) for pair in zip(found, truth, strict=True)])
+    matched = np.concatenate([hits(*pair, min_iou) for pair in zip(found, truth, strict=True)])
     total = max(sum(map(len, truth)), 1)
     right = np.cumsum(matched[np.argsort(-scores, kind="stable")])
     best_ahead = np.maximum.accumulate((right / np.arange(1, len(right) + 1))[::-1])[::-1]

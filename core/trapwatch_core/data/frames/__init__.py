@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from trapwatch_core.data.frames.coco import read_coco
+from trapwatch_core.data.frames.cvat import read_cvat
+from trapwatch_core.data.frames.placing import Frame
+from trapwatch_core.data.frames.yolo import read_yolo
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_train.data.frames.coco import read_coco
-from trapwatch_train.data.frames.cvat import read_cvat
-from trapwatch_train.data.frames.placing import Frame
-from trapwatch_train.data.frames.yolo import read_yolo
 
-__all__ = ["Frame", "read_frames"]
+__all__ = ["Frame", "frames_to_judge", "read_frames"]
 
 _READERS = {".json": read_coco, ".xml": read_cvat}
 
@@ -25,3 +25,9 @@ def read_frames(source: Path) -> list[Frame]:
         for frame in _READERS[file.suffix.lower()](file, root)
     ]
     return frames or ([] if source.is_file() else list(read_yolo(source)))
+
+
+def frames_to_judge(source: Path) -> list[Frame]:
+    """The test split, if there is one."""
+    frames = read_frames(source)
+    return [frame for frame in frames if frame.split == "test"] or frames

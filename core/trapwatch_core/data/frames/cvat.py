@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 import numpy as np
 
 from trapwatch_core.arrays import Boxes
+from trapwatch_core.data.frames.placing import Frame, by_file_name, checked_frame, locate, upright
+from trapwatch_core.data.splits import SPLIT_NAMES, split_of
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.vision.photos import Photo
-from trapwatch_train.data.frames.placing import Frame, by_file_name, checked_frame, locate, upright
-from trapwatch_train.data.splits import SPLIT_NAMES, split_of
 
 
 def read_cvat(file: Path, root: Path) -> Iterator[Frame]:

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import yaml
 
 from trapwatch_core.arrays import Boxes
+from trapwatch_core.data.frames.placing import Frame, checked_frame, upright
+from trapwatch_core.data.splits import split_of
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.vision.photos import Photo, photos_in
-from trapwatch_train.data.frames.placing import Frame, checked_frame, upright
-from trapwatch_train.data.splits import split_of
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ def read_yolo(root: Path) -> Iterator[Frame]:
     for path, file in files.items():
         photo, boxes, labels = Photo.open(path), [], []
         if file is None:
-            log.warning("%s: has no label file, so it is learnt as a frame with no insects", path)
+            log.warning("%s: has no label file, so it is read as a frame with no insects", path)
         for number, line in enumerate(file.read_text("utf-8-sig", "replace").splitlines() if file else [], 1):
             if not line.strip():
                 continue
@@ -68,6 +67,8 @@ def _label_file(photo: Path) -> Path | None:
 
 def _yolo_names(root: Path) -> dict[int, str]:
     for file in (*root.glob("*.y*ml"), *root.parent.glob("data.yaml")):
+        import yaml  # the base install has none, and reads the other forms without it
+
         try:
             names = yaml.safe_load(file.read_bytes())["names"]
         except (yaml.YAMLError, KeyError, TypeError) as error:

@@ -1,0 +1,1 @@
+"""Labelled frames, as people and their tools save them."""

@@ -1,0 +1,1 @@
+"""`trapwatch evaluate` on whole frames. It needs no torch, so it runs on the trap too."""

@@ -1,0 +1,1 @@
+"""Drawn surfaces, clutter and moths, for what the real training photos lack."""
