@@ -32,27 +32,27 @@ STICKY_PI := --credit "Geissmann et al. 2022, doi:10.1371/journal.pbio.3001689 (
 GREENHOUSE := --credit "Nieuwenhuizen et al. 2019, doi:10.4121/uuid:8b8ba63a-1010-4de7-a7fb-6f9e3baf128e (CC0 or CC BY 4.0); boxes from github.com/md-121/yellow-sticky-traps-dataset; model-labelled crops from github.com/phanhieeus/yellow_sticky_traps_insects_detection (MIT)"
 MCPHAIL := --credit "DIRT, Kalamatianos et al. 2018, from github.com/gowtham-jaykar/fruit-fly-detection (CC BY 4.0)"
 FUNNEL := --credit "FAIR-D v3, Juan Chiavassa, from github.com/Shiro951216/Insects_detection (public domain)"
-FRAMES := $(addprefix $(TRAPWATCH_DATA)/,cards-spohf cards-stickypi traps-funnel)
-STARTER_FLAGS := --partly-boxed $(TRAPWATCH_DATA)/cards-4tu --partly-boxed $(TRAPWATCH_DATA)/traps-mcphail \
-	$(SPOHF) $(STICKY_PI) $(GREENHOUSE) $(MCPHAIL) $(FUNNEL)
-
-TRAIN_FINDER = $(BIN)/trapwatch train finder $(FRAMES) $(STARTER_FLAGS) --paste $(TRAPWATCH_DATA)/crops-4tu --batch-size 24
+STARTER_DATA := $(addprefix $(TRAPWATCH_DATA)/,cards-spohf cards-stickypi traps-funnel)
+STARTER_FLAGS := --partly-boxed $(TRAPWATCH_DATA)/cards-4tu $(SPOHF) $(STICKY_PI) $(GREENHOUSE) $(FUNNEL)
+TRAIN_FINDER := $(BIN)/trapwatch train finder $(STARTER_DATA) $(STARTER_FLAGS) \
+	--partly-boxed $(TRAPWATCH_DATA)/traps-mcphail $(MCPHAIL) --paste $(TRAPWATCH_DATA)/crops-4tu --batch-size 24
 
 # Rebuilds the bundle that ships in the package. After a kill, run it again: it resumes.
-starter: runs/starter-finder-2/result.json runs/starter-classifier/result.json
+starter: runs/starter-classifier/result.json runs/starter-finder-2/result.json
 	$(BIN)/trapwatch export $(^D) --out core/trapwatch_core/starter.trapmodel
 
 runs/starter-finder-1/result.json: | .venv/workstation.installed
-	$(TRAIN_FINDER) --from-scratch --steps 10000 --out $(@D)
+	$(TRAIN_FINDER) --from-scratch --steps 3500 --out $(@D)
 
-# In the second round, the first round's finder boxes the bycatch on the partly boxed frames.
+# It dwells on the first round's mistakes. The few cards with whiteflies are given twice, to weigh more.
 runs/starter-finder-2/result.json: runs/starter-finder-1/result.json
-	$(TRAIN_FINDER) --base $(<D) --steps 12000 --out $(@D)
+	$(TRAIN_FINDER) --partly-boxed $(TRAPWATCH_DATA)/cards-4tu --base $(<D) --steps 11000 --learning-rate 0.0005 \
+		--out $(@D)
 
 runs/starter-classifier/result.json: runs/starter-finder-1/result.json
-	$(BIN)/trapwatch train classifier $(FRAMES) $(TRAPWATCH_DATA)/crops-4tu $(STARTER_FLAGS) \
-		--rename "insect=other insect" --rename "olive fly=other insect" --classes train/starter-classes.csv \
-		--finder $(<D) --backbone plain --out $(@D)
+	$(BIN)/trapwatch train classifier $(STARTER_DATA) $(TRAPWATCH_DATA)/crops-4tu $(STARTER_FLAGS) \
+		--rename "insect=other insect" --classes train/starter-classes.csv --finder $(<D) --backbone plain \
+		--steps 5000 --out $(@D)
 
 # The peer is AGPL, so it gets an environment of its own.
 .venv-peer/installed:

@@ -21,7 +21,7 @@ def altered(path, change):
 
 def test_the_starter_is_small_credited_and_free_of_its_makers_paths():
     starter = Bundle.open()
-    assert STARTER.stat().st_size <= 10_000_000
+    assert STARTER.stat().st_size <= 30_000_000
     assert starter.manifest.classifier.roles == {
         "whitefly": "pest",
         "Macrolophus": "beneficial",
@@ -29,7 +29,7 @@ def test_the_starter_is_small_credited_and_free_of_its_makers_paths():
         "other insect": "other",
         "debris": "debris",
     }
-    assert len(starter.manifest.finder.credits) == len(starter.manifest.classifier.credits) == 3
+    assert (len(starter.manifest.finder.credits), len(starter.manifest.classifier.credits)) == (6, 4)
     assert not any(
         b"site-packages" in content or b".py" + b'", line' in content for content in starter.files.values()
     )

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from trapwatch import Photo, Recogniser
 from trapwatch_core.vision.boxes import Found, centres
@@ -78,6 +78,21 @@ def test_moths_are_found_and_the_empty_sheet_is_empty(recogniser, data):
     middles = centres(np.array([insect.box for insect in insects]))
     for moth in [(2670, 250), (1290, 790), (750, 2020), (1970, 1970), (2870, 2010)]:
         assert (np.linalg.norm(middles - moth, axis=1) < 130).sum() == 1
+
+
+def test_a_card_out_of_focus_gets_a_warning_and_a_sharp_one_none(recogniser, data, caplog):
+    card = Image.open(data / "cards-spohf" / "train" / "IMG_0336.jpg")
+    for name, image in (("sharp", card), ("soft", card.filter(ImageFilter.GaussianBlur(4)))):
+        recogniser.detect(Photo.from_array(np.asarray(image), name))
+    assert [message.split(" of ")[0] for message in caplog.messages] == ["soft: the finder is unsure"]
+
+
+def test_the_fast_starter_counts_large_insects_as_the_default_does(recogniser, data):
+    frame = min((data / "cards-stickypi" / "train").glob("*.jpg"))
+    with Recogniser("starter-fast") as fast:
+        assert fast.model_id != recogniser.model_id
+        assert (fast.search_shrink(Photo.open(frame)), recogniser.search_shrink(Photo.open(frame))) == (2, 1)
+        assert len(fast.detect(frame)) == pytest.approx(len(recogniser.detect(frame)), rel=0.2)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (7, 3000), (1409, 33)])

@@ -42,10 +42,10 @@ def damage_files(gpu, cache):
     ("change", "rebuilt"),
     [
         (lambda gpu, cache: None, 0),
-        (lambda gpu, cache: setattr(gpu, "name", "Thor"), 3),
-        (lambda gpu, cache: setattr(gpu.tensorrt, "__version__", "11.4.1"), 3),
-        (lambda gpu, cache: gpu.graphs.clear(), 3),
-        (damage_files, 3),
+        (lambda gpu, cache: setattr(gpu, "name", "Thor"), 2),
+        (lambda gpu, cache: setattr(gpu.tensorrt, "__version__", "11.4.1"), 2),
+        (lambda gpu, cache: gpu.graphs.clear(), 2),
+        (damage_files, 2),
     ],
     ids=["nothing", "gpu", "version", "refused by the runtime", "damaged"],
 )
@@ -53,7 +53,7 @@ def test_engines_are_built_again_only_when_stale(gpu, tmp_path, change, rebuilt)
     Recogniser(backend="tensorrt").close()
     change(gpu, tmp_path)
     Recogniser(backend="tensorrt").close()
-    assert gpu.builds == 3 + rebuilt
+    assert gpu.builds == 2 + rebuilt
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,17 @@ def test_the_insects_that_a_person_left_unboxed_are_noticed_and_kept(data):
     flies = replace(card, boxes=large, labels=("fly",) * len(large))
     assert is_partly_boxed([flies], finder)
     assert not is_partly_boxed([card], finder)
-    assert len(completed(flies, finder).boxes) == pytest.approx(len(card.boxes), rel=0.25)
+    (whole,) = completed([flies], {card.path: finder.find_all([card])[0]}, finder.min_score)
+    assert len(whole.boxes) == pytest.approx(len(card.boxes), rel=0.25)
+
+
+@pytest.mark.parametrize(("colour", "boxes_after"), [((20, 20, 20), 6), ((255, 255, 240), 3)])
+def test_where_pale_insects_are_boxed_other_pale_finds_are_glare(tmp_path, colour, boxes_after):
+    write_coco(tmp_path / "set", count=1, colour=colour)
+    (frame,) = read_frames(tmp_path / "set")
+    loose = frame.boxes + np.array([-3, -3, 3, 3])
+    half = replace(frame, boxes=loose[:3], labels=frame.labels[:3])
+    assert len(completed([half], {frame.path: Found(loose, np.ones(6))}, 0.5)[0].boxes) == boxes_after
 
 
 def test_scores_match_a_case_worked_by_hand():

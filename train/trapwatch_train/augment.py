@@ -88,6 +88,11 @@ def card_colour(crop: Array) -> Floats:
     return colour
 
 
+def is_dark(crop: Array) -> bool:
+    """Whether a part of it is much darker than its card. Blue is left out: a yellow card reflects none."""
+    return bool(crop[..., :2].mean(axis=2).min() < card_colour(crop)[:2].mean() - 50)
+
+
 def transplant(crop: Array, own_colour: Floats, card: Array) -> Pixels:
     """Move a crop's insect onto another piece of card of the same size, leaving its own card behind."""
     difference = crop.astype(np.float32) - own_colour

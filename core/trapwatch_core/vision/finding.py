@@ -1,8 +1,9 @@
 """Finds insects of any size: the network sees the photo at every scale, and the scales vote.
 
-Each scale is half the last, and which ones are used depends on the photo's size alone. An insect is
-judged by the two or three scales at which it appears neither tiny nor huge. Their mean is steadier than
-any one of them, and a moth's leg, which only the finest scale takes for an insect, is outvoted.
+Each scale is half the last, and which ones are used depends on the photo's size alone: a small photo starts
+at twice its size, a large one at half. An insect is judged by the two or three scales at which it appears
+neither tiny nor huge. Their mean is steadier than any one of them, and a moth's leg, which only the finest
+scale takes for an insect, is outvoted.
 """
 
 from collections.abc import Iterator
@@ -16,9 +17,10 @@ from trapwatch_core.vision.photos import Photo
 from trapwatch_core.vision.tiles import MAX_IOU, Network, find_in_tiles
 
 SMALL_PICTURE = 1_500_000  # pixels; below this, shrinking saves little and loses detail
-SEARCH_PIXELS = 6_000_000  # by default, a photo of up to this many pixels is searched at full size
+SEARCH_PIXELS = 6_000_000  # the most at the first scale, unless the photo has more at half size
 _LAST_SIDE = 200  # at this length, an insect of a third of the frame fits the network
-_SIZES, _VOTES = np.log([8, 20, 64, 128]), [0, 1, 1, 0]  # a scale's vote, by the insect's size there
+_SIZES, _VOTES = np.log([11, 26, 64, 128]), [0, 1, 1, 0]  # a scale's vote, by the insect's size there
+_SIZES_TO_ENLARGE = np.log([16, 36])  # the vote of an enlarged photo fades between these
 _WEAKEST = 0.05  # a lower score at one scale counts as 0
 
 
@@ -39,6 +41,9 @@ def find_insects(
 
 
 def _pyramid(photo: Photo, search_pixels: int) -> Iterator[tuple[float, Pixels]]:
+    if 4 * photo.width * photo.height <= search_pixels:
+        size = (2 * photo.width, 2 * photo.height)
+        yield 0.5, np.asarray(Image.fromarray(photo.pixels()).resize(size, Image.Resampling.BICUBIC))
     shrink = first_shrink(photo.width, photo.height, search_pixels)
     yield shrink, photo.pixels(shrink)
     image = Image.fromarray(photo.pixels(shrink))
@@ -74,6 +79,8 @@ def _weights(insect_sizes: Floats, shrinks: Floats) -> Floats:
     seen[:, 0] = seen[:, 0].clip(min=_SIZES[1])
     seen[:, -1] = seen[:, -1].clip(max=_SIZES[2])
     weights = np.interp(seen, _SIZES, _VOTES)
+    if shrinks[0] < 1:  # enlarging shows nothing new, so it speaks only for insects too small at full size
+        weights[:, 0] = np.interp(seen[:, 1], _SIZES_TO_ENLARGE, [1, 0])
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 

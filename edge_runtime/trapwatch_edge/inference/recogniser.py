@@ -15,7 +15,7 @@ from trapwatch_core.model.backend import Backend, Runner, ShapeRange
 from trapwatch_core.model.bundle import UNKNOWN, Bundle, ClassifierPart, Part, Role
 from trapwatch_core.model.classifier_input import ClassifierInput, input_shapes
 from trapwatch_core.model.onnx_runtime import OnnxRuntimeBackend
-from trapwatch_core.vision import format_1
+from trapwatch_core.vision import doubt, format_1
 from trapwatch_core.vision.boxes import Found
 from trapwatch_core.vision.crops import cut_crops, whole_photo
 from trapwatch_core.vision.finding import SMALL_PICTURE, find_insects, first_shrink
@@ -109,7 +109,11 @@ class Recogniser:
     def detect(self, photo: Photo | Path | str, min_score: float | None = None) -> list[Insect]:
         """Every insect in a frame, named, the surest first. Debris is left out."""
         photo = _opened(photo)
-        found = self.find(photo, min_score)
+        least = self.min_score if min_score is None else min_score
+        found = self.find(photo, min(least, self.min_score - doubt.MARGIN))
+        if self.is_unsure(found):
+            log.warning("%s: %s", photo.name, doubt.WARNING)
+        found = found[found.scores >= least]
         rows = zip(found.boxes.tolist(), found.scores.tolist(), self.name(photo, found), strict=True)
         return [
             Insect(tuple(box), score, naming.label, naming.confidence)
@@ -133,6 +137,10 @@ class Recogniser:
             return format_1.find_and_verify(network, photo, self.min_score, min_score, verifier)
         least = self.min_score if min_score is None else min_score
         return find_insects(network, photo, least, self._finder.search_pixels if verify else SMALL_PICTURE)
+
+    def is_unsure(self, found: Found) -> bool:
+        """Whether a picture is too hard to trust. Give it finds down to 0.1 below `min_score`, or lower."""
+        return doubt.doubt(found.scores, self.min_score) > doubt.MOST_DOUBT
 
     def search_shrink(self, photo: Photo) -> int:
         """The size at which `find` decodes the photo first."""

@@ -11,7 +11,7 @@ from trapwatch_core.data.frames import Frame
 from trapwatch_core.vision.boxes import areas, intersection, iou
 from trapwatch_core.vision.crops import cut_crops
 from trapwatch_core.vision.photos import Photo
-from trapwatch_train.augment import card_colour
+from trapwatch_train.augment import is_dark
 from trapwatch_train.data.examples import Example
 from trapwatch_train.finder.model import Finder
 
@@ -51,10 +51,8 @@ def mine(frames: list[Frame], finder: Finder, seed: int) -> Mined:
         mined.debris += cards[::2]
         if frame.partly_boxed:
             for crop, score in zip(cut(found.boxes), found.scores, strict=True):
-                is_dark = crop[..., :2].mean(axis=2).min() < card_colour(crop)[:2].mean() - 50
-                (mined.bycatch if is_dark and score >= sure_score else mined.unnamed_on_partly_boxed).append(
-                    crop
-                )
+                is_bycatch = is_dark(crop) and score >= sure_score
+                (mined.bycatch if is_bycatch else mined.unnamed_on_partly_boxed).append(crop)
         else:
             # Only the faintest are taught as debris: an insect named debris is a lost count.
             mined.debris += cut(found.boxes[found.scores < 0.1 * sure_score])

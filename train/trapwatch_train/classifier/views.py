@@ -17,6 +17,7 @@ from trapwatch_core.vision.crops import to_squares
 from trapwatch_train import augment
 from trapwatch_train.augment import Random, log_uniform
 from trapwatch_train.drawing import clutter, cutouts
+from trapwatch_train.drawing.paint import paint
 from trapwatch_train.loop import Batch
 
 _SIMILAR_CARD = 80  # levels per channel; a pale insect moved to a white card would vanish
@@ -70,7 +71,7 @@ class Views:
         colour, is_on_card = augment.card_colour(crop), augment.is_on_card(crop)
         if role == "other" and random.random() < 0.45:
             crop = augment.fade(random, crop, colour)
-        if role == "debris" and random.random() < 0.55:
+        if role == "debris" and random.random() < 0.7:
             crop = _with_clutter(random, crop)
         if is_on_card and random.random() < (0.3 if role == "debris" else 0.65):
             crop = self._moved(random, crop, colour)
@@ -122,8 +123,12 @@ def _with_clutter(random: Random, crop: Pixels) -> Pixels:
     card = np.asarray(cv2.resize(np.ascontiguousarray(crop), (side, side)), np.uint8)
     if random.random() < 0.5:  # without the speck that the finder saw
         card[:] = augment.card_colour(crop)
-    draw = (clutter.glare, clutter.scrap, clutter.drop)[random.choice(3, p=(0.55, 0.38, 0.07))]
-    for _ in range(1 + (random.random() < 0.3)):
-        centre = side / 2 + random.normal(0, 4, 2)
-        cutouts.paste(random, card, draw(random), centre, side * log_uniform(random, 0.7, 1.5))
+    if random.random() < 0.7:
+        glint = clutter.glint(random)
+        paint(card, glint[..., 3], np.ascontiguousarray(glint[..., :3]))
+    else:
+        thing = clutter.scrap(random) if random.random() < 0.85 else clutter.drop(random)
+        cutouts.paste(
+            random, card, thing, side / 2 + random.normal(0, 4, 2), side * log_uniform(random, 0.6, 1.3)
+        )
     return card

@@ -42,6 +42,27 @@ def glare(random: Random) -> Pixels:
     return _cutout(colour, core + halo)
 
 
+def glint(random: Random) -> Pixels:
+    """Glare in close-up, for the classifier: thin broken highlights on a ridge or a drop, in rippled glue."""
+    shine, ripples = blank(SIDE), blank(SIDE)
+    draw = (_streak, _arc, _sparkle)[random.choice(3, p=(0.5, 0.4, 0.1))]
+    for _ in range(random.integers(4, 16) if draw is _sparkle else random.integers(1, 4)):
+        path = (draw(random) - _MIDDLE) * random.uniform(0.45, 1.3) + _MIDDLE
+        cv2.polylines(shine, points(path), False, WHITE, int(log_uniform(random, 1, 4.6)), cv2.LINE_AA)
+        for _ in range(random.integers(4)):
+            echo = (path - _MIDDLE) * random.uniform(1, 2.2) + _MIDDLE + random.normal(0, 6, 2)
+            cv2.polylines(ripples, points(echo), False, WHITE, int(random.integers(1, 4)), cv2.LINE_AA)
+    broken = (0.8 + random.uniform(0.2, 0.6) * noise(random, SIDE, int(random.integers(5, 20)))).clip(0, 1.4)
+    core = cv2.GaussianBlur(shine * broken, (0, 0), random.uniform(0.5, 1.6)) * random.uniform(0.45, 1.3)
+    halo = cv2.GaussianBlur(shine * broken, (0, 0), random.uniform(2, 6)) * random.uniform(0.1, 1)
+    sheen = cv2.GaussianBlur(ripples * broken, (0, 0), random.uniform(0.7, 2)) * random.uniform(0.05, 0.4)
+    colour = np.full((SIDE, SIDE, 3), (255, random.uniform(240, 255), random.uniform(190, 255)), np.uint8)
+    if random.random() < 0.5:  # the dark lamp housing is mirrored too
+        dark = cv2.convertScaleAbs((core * (0.4 + noise(random, SIDE, 12)) - 110).clip(0), alpha=2)
+        paint(colour, dark, random.uniform(70, 190) * np.array([1, 1, 0.85]), blur=0.7)
+    return _cutout(colour, core + halo + sheen)
+
+
 def _streak(random: Random) -> Array:
     steps = random.normal(0, 0.7, (12, 2)).cumsum(axis=0) * random.random() + (random.uniform(1.5, 5), 0)
     path = steps.cumsum(axis=0)
@@ -95,6 +116,13 @@ def lure(random: Random) -> Pixels:
     return _cutout(textured(np.array(colour, np.float32), light), mask)
 
 
+def symbol(random: Random) -> Pixels:
+    """A printed flower, star or dot."""
+    outline = rosette(random, _MIDDLE, 30, int(random.integers(3, 14)), random.uniform(0, 0.5))
+    mask = cv2.fillPoly(blank(SIDE), points(outline), WHITE, cv2.LINE_AA)
+    return _cutout(np.full((SIDE, SIDE, 3), random.uniform(10, 250, 3)), mask)
+
+
 def scrap(random: Random) -> Pixels:
     """Of leaf, petal or soil: mottled, with no legs and no symmetry."""
     angles = np.sort(random.uniform(0, 2 * np.pi, random.integers(4, 11)))
@@ -114,5 +142,5 @@ def _cutout(colour: Array, opacity: Array) -> Pixels:
 
 
 def any_clutter(random: Random) -> Pixels:
-    kinds = (glare, drop, screw, lure, scrap)
-    return kinds[random.choice(len(kinds), p=(0.36, 0.1, 0.27, 0.09, 0.18))](random)
+    kinds = (glare, drop, screw, lure, symbol, scrap)
+    return kinds[random.choice(len(kinds), p=(0.34, 0.1, 0.24, 0.08, 0.08, 0.16))](random)

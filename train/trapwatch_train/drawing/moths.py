@@ -19,7 +19,7 @@ def moth(random: Random) -> Pixels:
         colour = np.float32(random.uniform(190, 250)) * random.uniform(0.96, 1.02, 3).astype(np.float32)
     wing = _wing_case(random) if is_beetle else _wing(random)
     opacity = cv2.fillPoly(blank(_SIDE), points(wing), WHITE, cv2.LINE_AA)
-    pixels = _patterned(random, colour, wing, 0.4 if is_beetle else 1)
+    pixels = _patterned(random, colour, wing, 0.4 if is_beetle or random.random() < 0.3 else 1)
 
     body, girth = blank(_SIDE), int(random.integers(3, 9))
     cv2.ellipse(body, (_AXIS, 27), (girth, 10), 0, 0, 360, WHITE, -1, cv2.LINE_AA)
@@ -35,6 +35,9 @@ def moth(random: Random) -> Pixels:
 
     cutout = np.dstack([pixels, np.maximum(opacity, body)])
     cutout[:, :_AXIS] = cutout[:, : _AXIS - 1 : -1]
+    if not is_beetle and random.random() < 0.25:  # on its side, with the wings folded together
+        cutout[:, :_AXIS, 3] = body[:, : _AXIS - 1 : -1]
+        cutout = np.roll(cutout, -int(wing[:, 0].max() - _AXIS) // 2, axis=1)
     # No real insect lies quite straight, or is lit evenly.
     rows, columns = np.indices((_SIDE, _SIDE), np.float32)
     bend = random.uniform(0.5, 2.5)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -24,7 +25,8 @@ from trapwatch_train.loop import Batch
 
 SIDE = 160
 _BYTES_KEPT = 2_500_000_000  # of decoded frames
-_SMALLEST, _LARGEST = 4.5, 140.0  # pixels; a part of a larger insect is taught as no insect
+_SMALLEST = 10.0  # pixels; a smaller insect is a dot, and would teach that dirt is insects
+_LARGEST = 140.0  # pixels; a part of a larger insect is taught as no insect
 _DRAWINGS = 1500  # of moths, and of clutter
 _CUTOUT_FRAMES = 150  # of each set
 
@@ -37,14 +39,25 @@ class Patch:
 
 
 class Patches:
-    def __init__(self, sets: list[list[Frame]], crops: list[Pixels], batch_size: int, drawn: float) -> None:
-        """`crops` are loose insects to paste in. `drawn` is the share of patches on a drawn surface."""
+    def __init__(
+        self,
+        sets: list[list[Frame]],
+        crops: list[Pixels],
+        batch_size: int,
+        drawn: float,
+        mistakes: dict[Path, Boxes] | None = None,
+    ) -> None:
+        """`crops` are loose insects to paste in. `drawn` is the share of patches on a drawn surface.
+
+        `mistakes` are the places in each frame that an earlier finder got wrong, which are shown more often.
+        """
         self.sets, self.crops, self.batch_size, self.drawn = sets, crops, batch_size, drawn
+        self.mistakes = mistakes or {}
         self.frames = [frame for frames in sets for frame in frames]
         # The low power lets a small set from another camera be heard beside a large one.
         odds = []
         for frames in sets:
-            insects = np.array([len(frame.boxes) + 2 for frame in frames])
+            insects = np.array([len(f.boxes) + len(self.mistakes.get(f.path, ())) + 2 for f in frames])
             weight = (insects - 1).sum() ** 0.45 * (0.4 if frames[0].partly_boxed else 1)
             odds.append(np.sqrt(insects) / np.sqrt(insects).sum() * weight)
         self.odds = np.concatenate(odds) / np.concatenate(odds).sum()
@@ -83,7 +96,7 @@ class Patches:
                 patch.pixels = augment.recolour_card(random, patch.pixels)
             elif random.random() < self.drawn / 5:
                 patch.pixels = patch.pixels[..., random.permutation(3)].copy()
-            pasted = random.random() < self.drawn * (1 if len(patch.boxes) < 3 else 0.3)
+            pasted = random.random() < self.drawn * (1 if frame.partly_boxed else 0.4)
         else:
             patch = Patch(surfaces.surface(random, SIDE), np.zeros((0, 4)), np.zeros((SIDE, SIDE), np.uint8))
             if not frame.partly_boxed and random.random() < 0.5:
@@ -104,15 +117,16 @@ class Patches:
 
     def _cut(self, random: Random, frame: Frame) -> Patch:
         """A part of a frame, at one of the scales at which the trap may look at it."""
-        zoom = log_uniform(random, 0.1, 1.2)
+        zoom = min(log_uniform(random, 0.1, 3), 1)
         centre: Array = random.uniform(0, (frame.width, frame.height))
-        if len(frame.boxes) and random.random() < 0.88:
-            insect = frame.boxes[random.integers(len(frame.boxes))]
-            wanted = log_uniform(random, 14, 70) if random.random() < 0.97 else random.uniform(70, 300)
-            zoom = min(wanted / float(sizes(insect)), random.uniform(0.9, 1.4) * max(wanted / 70, 1))
-            is_dirt = not frame.partly_boxed and random.random() < 0.25 and len(self._dirt(frame))
-            centre = random.choice(self._dirt(frame)) if is_dirt else centres(insect)
-            centre = centre + random.uniform(-0.4, 0.4, 2) * SIDE / zoom
+        things = frame.boxes
+        if (self.mistakes or not frame.partly_boxed) and random.random() < 0.35:
+            things = self.mistakes[frame.path] if self.mistakes else self._dirt(frame)
+        if len(things) and random.random() < 0.92:
+            thing = things[random.integers(len(things))]
+            wanted = log_uniform(random, 22, 90) if random.random() < 0.97 else random.uniform(90, 300)
+            zoom = min(wanted / float(sizes(thing)), random.uniform(0.9, 1.3) * max(wanted / 90, 1))
+            centre = centres(thing) + random.uniform(-0.4, 0.4, 2) * SIDE / zoom
         stretch = log_uniform(random, 0.93, 1.07)
         matrix = augment.turn_and_flip(random, random.random() < 0.1) * (stretch, 1 / stretch) * zoom
 
@@ -129,12 +143,12 @@ class Patches:
 
     def _paste_things(self, random: Random, patch: Patch) -> None:
         """Clutter and insects arrive the same way, so that a pasted edge tells nothing."""
-        usual = log_uniform(random, 14, 70)
+        usual = log_uniform(random, 17, 75)
         for is_insect in [False] * random.integers(5) + [True] * random.integers(1, 4 if usual > 40 else 8):
             length = (
                 usual * log_uniform(random, 0.7, 1.4)
                 if random.random() < 0.7
-                else log_uniform(random, 11, 120)
+                else log_uniform(random, 13, 125)
             )
             centre = random.uniform(0.05, 0.95, 2) * SIDE
             if is_insect and len(patch.boxes) and random.random() < 0.2:  # touching another
@@ -157,10 +171,10 @@ class Patches:
             cutout, colour = self._loose[random.integers(len(self._loose))]
             if np.abs(card - colour).max() < 70:
                 return cutout
-        if not self._boxed or random.random() < (0.35 if length > 18 else 0.12):
+        if not self._boxed or random.random() < (0.4 if length > 24 else 0.08):
             return _one_of(random, self._moths)
         cutout = _one_of(random, self._boxed[random.integers(len(self._boxed))])
-        return cutouts.recoloured(random, cutout) if length > 16 and random.random() < 0.5 else cutout
+        return cutouts.recoloured(random, cutout) if length > 24 and random.random() < 0.5 else cutout
 
     @cached_property
     def _loose(self) -> list[tuple[Pixels, Floats]]:
@@ -227,10 +241,11 @@ def dark_spots(frame: Frame) -> tuple[Array, int]:
     return cv2.dilate(spots.astype(np.uint8) * 255, np.ones((7, 7), np.uint8)), shrink
 
 
-def _dirt(frame: Frame) -> Floats:
-    """Places of dark spots with no box. Some cards hold far more of them than insects."""
+def _dirt(frame: Frame) -> Boxes:
+    """Dark spots with no box. Some cards hold far more of them than insects."""
     spots, shrink = dark_spots(frame)
-    return np.asarray(cv2.connectedComponentsWithStats(spots)[3][1:] * shrink)
+    middles = cv2.connectedComponentsWithStats(spots)[3][1:]
+    return np.hstack([middles - 6, middles + 6]) * shrink
 
 
 def _moved(boxes: Boxes, matrix: Floats, centre: Floats) -> Boxes:

@@ -8,10 +8,12 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
+from trapwatch_core.arrays import Boxes
 from trapwatch_core.data.frames import Frame, read_frames
 from trapwatch_core.errors import TrapwatchError
+from trapwatch_core.vision.boxes import Found
 from trapwatch_core.vision.photos import Photo, expand_folders
-from trapwatch_core.vision.scoring import best_threshold, score_finder
+from trapwatch_core.vision.scoring import best_threshold, matches, score_finder
 from trapwatch_train import runs
 from trapwatch_train.finder.loss import FinderLoss
 from trapwatch_train.finder.model import Finder, FinderResult, load_finder
@@ -25,7 +27,7 @@ log = logging.getLogger(__name__)
 _HELD_BACK_SHARE = 0.1
 _FEWEST_TO_HOLD_BACK = 4  # frames in a set
 _FEWEST_FOR_THRESHOLD = 200  # held-back insects
-DRAWN_SHARE = 0.3  # of the patches
+DRAWN_SHARE = 0.25  # of the patches
 
 
 class FinderSettings(runs.Settings):
@@ -88,14 +90,18 @@ def train_finder(settings: FinderSettings, run: Path) -> None:
     settings = settings.model_copy(update={"steps": steps, "learning_rate": rate})
     runs.start(run, settings, [(frame.path, frame.boxes.tolist()) for frame in frames])
     log.info("Training on %d frames with %d insects; %d held back", len(frames), boxes, len(data.held_back))
+    mistakes = {}
     if base:
-        data = _with_unboxed_insects(data, base)
+        finds = {path: base.find(Photo.open(path)) for path in {f.path for f in frames + data.held_back}}
+        data = _with_unboxed_insects(data, base, finds)
+        mistakes = {f.path: _mistakes(f, finds[f.path], base.min_score) for own in data.sets for f in own}
     if base and base.verifier:
         log.warning("The base is of format 1, and loses its verifier. The starter is usually the better base")
         base.verifier = None
     finder = base or Finder(FinderNetwork(pretrained=True), 0.5, [BACKBONE_CREDIT])
 
-    loss, patches = FinderLoss(finder.network), Patches(data.sets, crops, settings.batch_size, DRAWN_SHARE)
+    loss = FinderLoss(finder.network)
+    patches = Patches(data.sets, crops, settings.batch_size, DRAWN_SHARE, mistakes)
     curve = fit(
         Training(loss, [muon(loss, rate, weight_decay=0.03)], patches, steps, settings.seed, "finder"), run
     )
@@ -105,20 +111,26 @@ def train_finder(settings: FinderSettings, run: Path) -> None:
     runs.finish(run, finder, FinderResult(min_score=min_score, credits=credits, curves={"finder": curve}))
 
 
-def _with_unboxed_insects(data: FinderData, base: Finder) -> FinderData:
+def _with_unboxed_insects(data: FinderData, base: Finder, finds: dict[Path, Found]) -> FinderData:
     """Left as they are, frames with one species boxed would teach the finder to miss every other."""
     sets, held_back = [], data.held_back
     for frames in data.sets:
         if frames[0].partly_boxed or is_partly_boxed(frames, base):
-            log.info(
-                "%s: not every insect has a box, so the finder keeps its own finds", frames[0].path.parent
-            )
-            sets.append([completed(frame, base) for frame in frames])
+            folder = frames[0].path.parent
+            log.info("%s: not every insect has a box, so the finder keeps its own finds", folder)
+            sets.append(completed(frames, finds, base.min_score))
+            own = [frame for frame in held_back if frame.path.parent == folder]
+            held_back = [f for f in held_back if f not in own] + completed(own, finds, base.min_score)
         else:
             sets.append(frames)
-    if any(frames[0].partly_boxed for frames in sets):
-        held_back = [completed(one, base) if is_partly_boxed([one], base) else one for one in held_back]
     return FinderData(sets, held_back)
+
+
+def _mistakes(frame: Frame, found: Found, min_score: float) -> Boxes:
+    """The insects that were missed, and whatever else was taken, or nearly taken, for one."""
+    partners = matches(found.boxes, frame.boxes, 0.3)
+    missed = np.delete(frame.boxes, partners[(partners >= 0) & (found.scores >= min_score)], axis=0)
+    return np.vstack([missed, found.boxes[(partners < 0) & (found.scores >= 0.6 * min_score)]])
 
 
 def _set_threshold(finder: Finder, data: FinderData, can_count: bool) -> float:
