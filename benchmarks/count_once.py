@@ -1,7 +1,8 @@
 """Does the trap count each insect once? Time-lapses of real cards: `python benchmarks/count_once.py`.
 
 Insects are painted out of a card and come back in stages. Each catch is then put back on the card and
-matched with what one `detect` of the untouched card finds. Choose thresholds with `--split train`.
+matched with what one `detect` of the untouched card finds. In `events`, cards with a few insects go through
+mishaps, and the count must be exact. Choose thresholds with `--split train`.
 """
 
 import argparse
@@ -9,13 +10,13 @@ import json
 import sqlite3
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from functools import partial
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 
 import cv2
@@ -24,23 +25,25 @@ import numpy as np
 from shared import REPOSITORY, data_folder, print_table
 from trapwatch_core.arrays import Array, Boxes
 from trapwatch_core.model.bundle import Bundle
-from trapwatch_core.vision.boxes import centres, iou, sizes
+from trapwatch_core.vision.boxes import centres, iou
 from trapwatch_core.vision.photos import Photo, photos_in
 from trapwatch_edge.capture.sources import Frame
-from trapwatch_edge.counting.pairing import pair_up
 from trapwatch_edge.inference.recogniser import Recogniser
+from trapwatch_edge.pipeline import Pipeline
 from trapwatch_edge.storage import open_ledger
-from trapwatch_edge.trap import Trap
+from trapwatch_edge.tracking.geometry import pair
 from trapwatch_edge.trap_settings import TrapSettings
 
 sys.path.append(str(REPOSITORY / "tests"))
+from daemon.events import EVENTS, EmptiedCard, make_series
 from daemon.timelapse import BREEZY, CALM, ROUGH, Card, Weather
 
 WEATHERS = {"calm": CALM, "breezy": BREEZY, "rough": ROUGH}
 START, INTERVAL = datetime(2024, 7, 1, tzinfo=timezone.utc), timedelta(minutes=10)
 SHARES = [0.3, 0.3, 0.45, 0.45, 0.6, 0.6, 0.75, 0.75, 0.9, 0.9] + [1] * 8
 BUMP = (70, -45, 3)  # pixels, pixels and degrees
-SMALL = 0.4  # shrinks an 18 MP greenhouse card to 3 MP, and its whiteflies with it
+FEW = (1, 2, 3, 5, 12)  # insects in a series
+MIDDLE = np.s_[260:1380, 560:2240]  # of a greenhouse card at half size: no edge, and hardly a speck
 
 
 @dataclass(frozen=True)
@@ -71,26 +74,20 @@ def quiet(card: Card, weather: Weather, frames: int) -> Iterator[Take]:
         yield Take(*card.photograph(scene, weather), before="restart" if step % 100 == 50 else "")
 
 
-def trickle(card: Card, weather: Weather) -> Iterator[Take]:
-    """A clean card, and then one or two insects in every frame."""
-    counts = np.cumsum(np.resize([1, 2], len(card.boxes)))
-    for count in [0] * 8 + counts[counts < len(card.boxes)].tolist() + [len(card.boxes)] * 8:
-        yield Take(*card.photograph(card.with_insects(count), weather))
-
-
 @dataclass(frozen=True)
 class Result:
     boxes: Boxes  # of the catches, on the card
     frames: Array  # in which each was first seen
-    confirmed: list[int]  # the new catches of each frame
+    confirmed: list[int]  # the change in the total at each frame
     liners: int
+    revisions: int
 
 
 def count(takes: Iterable[Take], models: list[Recogniser], **settings: object) -> Result:
     """It starts with the first model, and swaps to the last."""
     matrices, confirmed, model = [], [], models[0]
     with tempfile.TemporaryDirectory() as folder, open_ledger(Path(folder), "benchmark") as ledger:
-        start = partial(Trap, TrapSettings.model_validate(settings), ledger=ledger)
+        start = partial(Pipeline, TrapSettings.model_validate(settings), ledger=ledger)
         trap = start(model)
         for number, take in enumerate(takes):
             if take.before == "swap":
@@ -104,18 +101,19 @@ def count(takes: Iterable[Take], models: list[Recogniser], **settings: object) -
         confirmed.append(trap.finish().total())
         liners = trap.state(0).liner
         with closing(sqlite3.connect(Path(folder) / "ledger.sqlite")) as database:
-            rows = database.execute("SELECT payload FROM outbox WHERE kind = 'catch'")
+            rows = database.execute("SELECT payload FROM catches JOIN outbox USING (seq) WHERE label NOTNULL")
             catches = [json.loads(payload) for (payload,) in rows]
+            (revisions,) = database.execute("SELECT count(*) FROM outbox WHERE kind = 'revision'").fetchone()
     times = [datetime.fromisoformat(catch["time"].replace("Z", "+00:00")) for catch in catches]
     frames = np.array([(time - START) // INTERVAL for time in times], int)
     boxes = np.array([catch["box"] for catch in catches], float).reshape(-1, 4)
     for box, frame in zip(boxes, frames, strict=True):
         box += np.tile(matrices[frame] @ [*centres(box), 1] - centres(box), 2)
-    return Result(boxes, frames, confirmed, liners or 0)
+    return Result(boxes, frames, confirmed, liners or 0, revisions)
 
 
 def match(expected: Boxes, boxes: Boxes) -> tuple[Array, Array]:
-    return pair_up(expected, boxes, 0.75 * sizes(expected), size_ratio=3)
+    return pair(expected, boxes, reach=0.75, size_ratio=3)
 
 
 def score(reference: Boxes, caught: Boxes) -> Counter[str]:
@@ -144,18 +142,21 @@ def report_seasons(paths: list[Path], models: list[Recogniser]) -> None:
             sums[name].update(score(reference, result.boxes))
             sums[name].update(
                 liners=result.liners - 1,
+                revisions=result.revisions,
                 labelled=len(card.boxes),
                 real=len(match(card.boxes.astype(float), result.boxes)[0]),
                 real_found=len(match(card.boxes.astype(float), reference)[0]),
             )
     print(f"\n{len(paths)} cards; `detect` finds {sums['calm']['found']}", end=" ")
     print(f"and with them {sums['calm']['real_found']} of the {sums['calm']['labelled']} labelled insects")
-    header = ["Weather", "Caught", "Missed", "Double", "Missed + double", "Extra", "Labelled", "False liners"]
+    header = ["Weather", "Caught", "Missed", "Double", "Against `detect`", "Missed + double", "Extra"]
+    header += ["Labelled", "False liners", "Revisions"]
     rows = (
         [
             *(name, n["caught"], n["missed"], n["double"]),
+            f"{n['caught'] / n['found'] - 1:+.1%}",
             *(f"{part / n['found']:.1%}" for part in (n["missed"] + n["double"], n["extra"])),
-            *(n["real"], n["liners"]),
+            *(n["real"], n["liners"], n["revisions"]),
         ]
         for name, n in sums.items()
     )
@@ -180,22 +181,34 @@ def report_quiet(paths: list[Path], models: list[Recogniser], frames: int) -> No
     print_table(header, rows)
 
 
-def report_skipping(paths: list[Path], model: Recogniser) -> None:
-    sums, sides = {name: Counter[str]() for name in ("calm", "breezy")}, []
-    for seed, path in enumerate(paths):
-        card = Card(path, seed, SMALL)
-        insects = card.boxes.astype(float)
-        sides += sizes(insects).tolist()
-        for name, total in sums.items():
-            takes = list(trickle(card, WEATHERS[name]))
-            on, off = (
-                set(match(insects, count(takes, [model], **settings).boxes)[0].tolist())
-                for settings in ({}, {"full_look_every": 1})
+def report_events(field: list[Path], greenhouse: list[Path], model: Recogniser, draws: int) -> None:
+    """Half the series are on field cards, with print and dirt, and half on nearly blank greenhouse cards."""
+    kinds = [
+        [EmptiedCard(path, model) for path in field],
+        [EmptiedCard(path, model, 0.5, MIDDLE) for path in greenhouse],
+    ]
+    supplies = [[insect for card in cards for insect in card.insects] for cards in kinds]
+    sums: dict[object, Counter[str]] = defaultdict(Counter)
+    for seed, (event, insects, draw) in enumerate(product(EVENTS, FEW, range(draws))):
+        series = make_series(event, insects, kinds[draw % 2], supplies[draw % 2], seed)
+        with tempfile.TemporaryDirectory() as folder, open_ledger(Path(folder), "benchmark") as ledger:
+            trap = Pipeline(TrapSettings(), model, ledger)
+            for frame in series.frames:
+                trap.look_at(frame)
+            trap.finish()
+            total, liners = sum(trap.state(0).totals.values()), trap.state(0).liner
+            liners = max(liners or 0, ledger.liners.load().last_number)
+        if (total, liners) != (series.insects, series.liners):
+            print(
+                f"{event.__name__}, seed {seed}: {total} for {series.insects}, on {liners} liners", flush=True
             )
-            total.update(on=len(on), off=len(off), only_off=len(off - on), only_on=len(on - off))
-    print(f"\n{len(sides)} pale insects on {len(paths)} cards, in boxes of {min(sides):.0f} px and up")
-    rows = ([name, n["on"], n["off"], n["only_off"], n["only_on"]] for name, n in sums.items())
-    print_table(["Weather", "Caught, skipping", "Caught, not skipping", "Lost by it", "Gained by it"], rows)
+        for key in (event.__name__, f"{insects} insects", "all"):
+            sums[key].update(series=1, exact=total == series.insects, false=liners > series.liners)
+    rows = (
+        [key, n["series"], n["exact"], n["false"]]
+        for key, n in sorted(sums.items(), key=lambda row: row[1]["series"])
+    )
+    print_table(["Event", "Series", "Counted exactly", "False liner changes"], rows)
 
 
 def report_liner_changes(paths: list[Path], model: Recogniser) -> None:
@@ -219,11 +232,12 @@ def float_starter() -> Bundle:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["seasons", "quiet", "changes", "skipping"])
+    parser.add_argument("parts", nargs="*", default=["seasons", "quiet", "changes", "events"])
     parser.add_argument("--split", choices=["train", "test"], default="test")
     parser.add_argument("--cards", type=int, default=30, help="at most this many")
     parser.add_argument("--quiet-cards", type=int, default=3)
     parser.add_argument("--quiet-frames", type=int, default=500)
+    parser.add_argument("--draws", type=int, default=4, help="series for each event and number of insects")
     options = parser.parse_args()
     cv2.setNumThreads(1)
     field, greenhouse = (
@@ -240,8 +254,8 @@ def main() -> None:
             report_quiet(some(field, options.quiet_cards), [first, starter], options.quiet_frames)
         if "changes" in options.parts:
             report_liner_changes(some(field, options.cards), starter)
-        if "skipping" in options.parts:
-            report_skipping(some(greenhouse, options.cards), starter)
+        if "events" in options.parts:
+            report_events(some(field, 8), greenhouse, starter, options.draws)
 
 
 if __name__ == "__main__":

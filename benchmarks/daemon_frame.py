@@ -22,12 +22,13 @@ from shared import REPOSITORY, data_folder, print_table
 from trapwatch_core.vision.photos import Photo, photos_in
 from trapwatch_edge.capture.sources import Frame
 from trapwatch_edge.inference.recogniser import Recogniser
+from trapwatch_edge.pipeline import Pipeline
 from trapwatch_edge.storage import Ledger, open_ledger
-from trapwatch_edge.storage.suspects import Find
-from trapwatch_edge.trap import Trap
+from trapwatch_edge.tracking.state import LinerPutIn
 from trapwatch_edge.trap_settings import RuleSettings, TrapSettings
 
 sys.path.append(str(REPOSITORY / "tests"))
+from daemon.stand_ins import caught
 from daemon.timelapse import BREEZY, CALM, Card, Weather
 
 START = datetime(2024, 7, 1, tzinfo=timezone.utc)
@@ -79,12 +80,10 @@ def add_seasons(ledger: Ledger, seasons: int = 10, weeks: int = 26, catches: int
     with ledger.transaction():
         for week in (52 * season + week for season in range(seasons) for week in range(weeks)):
             since = START - timedelta(weeks=52 * (seasons - 1) + weeks - week, days=1)
-            liner = ledger.liners.put_in(since, "changed")
+            ledger.liners.put_in(LinerPutIn(week + 1, since, "changed"))
             for number in range(catches):
                 when = since + timedelta(weeks=number / catches)
-                fields = {"label": labels[number % 3], "role": "other", "confidence": 1, "model": "old"}
-                ledger.catches.add(Find(time=when, box=(0, 0, 9, 9), crop=crop, **fields), liner)
-        ledger.liners.put_in(START, "changed")
+                ledger.catches.add(caught(f"{week}-{number}", when, labels[number % 3], week + 1, crop))
 
 
 def time_frames(
@@ -102,19 +101,19 @@ def time_frames(
             prepare(ledger)
         transaction, commit = ledger.transaction, [0.0, 0.0]
         ledger.transaction = partial(_with_timed_commit, transaction, commit, clock)
-        trap = Trap(TrapSettings.model_validate({"rules": RULES, **settings}), recogniser, ledger)
+        trap = Pipeline(TrapSettings.model_validate({"rules": RULES, **settings}), recogniser, ledger)
         for number, jpeg in enumerate(jpegs):
             load = partial(Photo.from_bytes, jpeg, "frame")
             frame = Frame("frame", START + timedelta(minutes=10 * number), str(number), load)
             start = clock()
-            caught = trap.look_at(frame)
+            change = trap.look_at(frame)
             took = clock() - start
             if number >= SETTLING:
                 timing.frame.append(1000 * (took - commit[0]))
                 timing.commit.append(1000 * commit[1])
                 timing.decode.append(_ms(lambda load=load: load().pixels(), clock))
                 timing.state.append(_ms(lambda: trap.state(0), clock))
-                timing.caught += caught.total()
+                timing.caught += change.total()
         timing.on_card = max(timing.on_card, sum(trap.state(0).on_liner.values()))
     return timing
 
@@ -156,7 +155,6 @@ def main(split: str = "test") -> None:
         "None new": ([arrivals(card, CALM, [0]) for card in cards[:2]], {}),
         "2 new": ([arrivals(card, CALM, [2]) for card in cards[:2]], {}),
         "0 to 2 new, shaken": ([arrivals(card, BREEZY) for card in cards], {}),
-        "0 to 2 new, not skipping": (calm[:2], {"full_look_every": 1}),
         "0 to 2 new, one card": (calm[:1], {}),
         "The same, after ten seasons": (calm[:1], {"prepare": add_seasons}),
         "0 to 2 new, crowded": ([arrivals(crowded(cards[0]), CALM)], {}),

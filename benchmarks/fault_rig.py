@@ -29,6 +29,7 @@ from trapwatch_edge.storage import open_ledger
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 from daemon.brokers import Mosquitto, find_mosquitto, wait_until
+from daemon.stand_ins import counts_of
 
 WIDTH, HEIGHT, SIDE = 256, 192, 8
 AT_FIRST, AT_LAST = 8, 32  # insects on a liner
@@ -86,9 +87,11 @@ class SquareFinder:
         boxes = np.stack([columns, rows, columns + SIDE, rows + SIDE], axis=1).astype(np.float32)
         return Found(boxes, np.full(len(boxes), 0.9, np.float32))
 
-    def name(self, photo, found):
-        shades = [photo.pixels()[int(y) + 1, int(x) + 1, 0] for x, y, *_ in found.boxes]
-        return [Naming("whitefly" if shade < 30 else "thrips", 0.9, {}) for shade in shades]
+    def class_scores(self, photo, boxes):
+        return [[float(photo.pixels()[int(y) + 1, int(x) + 1, 0])] for x, y, *_ in boxes]
+
+    def decide(self, scores, insect_score):
+        return Naming("whitefly" if scores[0] < 30 else "thrips", 0.9, {})
 
 
 class Daemon:
@@ -177,7 +180,9 @@ class Receiver:
 
     def score(self, truth):
         events = sorted(self.events.values(), key=lambda event: event["seq"])
-        caught = Counter(event["label"] for event in events if event["kind"] == "catch")
+        caught = counts_of(
+            *([one for one in events if one["kind"] == kind] for kind in ("catch", "revision"))
+        )
         alerts = defaultdict(list)
         for event in events:
             if event["kind"] == "alert":

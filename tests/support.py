@@ -1,5 +1,6 @@
 """What tests in several folders share."""
 
+import gzip
 import json
 import os
 import subprocess
@@ -44,3 +45,9 @@ def assert_builds_in_tensorrt(rtx, bundle):
 
 def json_lines(result):
     return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def unpack_released(name, target):
+    """A file as an earlier release wrote it."""
+    target.write_bytes(gzip.decompress((REPOSITORY / "tests" / "released" / f"{name}.gz").read_bytes()))
+    return target

@@ -18,12 +18,12 @@ from trapwatch_edge.capture.cameras.capture import Camera
 from trapwatch_edge.capture.cameras.settings import seconds_in
 from trapwatch_edge.capture.sources import Frame, Frames, Missed, is_video, replay
 from trapwatch_edge.capture.watched_folder import WatchedFolder
-from trapwatch_edge.inference.model_file import ModelFile
 from trapwatch_edge.inference.recogniser import Recogniser
+from trapwatch_edge.model_file import ModelFile
 from trapwatch_edge.mqtt.publisher import Publisher
+from trapwatch_edge.pipeline import Pipeline
 from trapwatch_edge.settings import WATCH, Settings
 from trapwatch_edge.storage import Ledger, open_ledger
-from trapwatch_edge.trap import Trap
 from trapwatch_edge.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class Outcome:
     def __str__(self) -> str:
         others = {"blind": self.blind, "seen before": self.seen_before, "unreadable": self.bad}
         frames = [f"{self.frames} counted", *(f"{count} {what}" for what, count in others.items() if count)]
-        return f"Frames: {', '.join(frames)}. New catches: {list_counts(self.caught)}"
+        return f"Frames: {', '.join(frames)}. New catches: {list_counts(+self.caught)}"
 
 
 def frames_of(settings: Settings) -> Frames:
@@ -103,7 +103,7 @@ class _Daemon:
         self._settings = settings
         self._is_live = settings.is_live
         self._ledger = ledger
-        self._trap = Trap(settings, recogniser, ledger)
+        self._pipeline = Pipeline(settings, recogniser, ledger)
         self._camera = camera
         self._report = report
         self._model_file = ModelFile(Path(settings.model), settings, recogniser) if settings.model else None
@@ -123,7 +123,7 @@ class _Daemon:
 
     def start(self) -> None:
         with self._writing():
-            self._trap.apply_rules()
+            self._pipeline.start()
         if self._publisher:  # commands that wait at the broker go before the first frame
             self._publisher.deliver_some(patience=_FIRST_CONNECTION_SECONDS)
         elif self._is_live:
@@ -135,7 +135,7 @@ class _Daemon:
             if time.monotonic() >= self._next_tick:
                 self._next_tick = time.monotonic() + _TICK_SECONDS
                 with self._writing():
-                    self._trap.tick()
+                    self._note("while waiting for a frame", self._pipeline.tick())
         else:
             while not self._store(item):  # held, since a watched folder offers each photo only once
                 self._do_chores()
@@ -146,7 +146,7 @@ class _Daemon:
         # An emptied folder is normal later on. At the start it is more likely the wrong folder.
         if self._ledger.last_frame() is None and not self.outcome.bad:
             raise TrapwatchError(f"{self._settings.source}: no photos in this folder")
-        self.outcome.caught += self._trap.finish()
+        self.outcome.caught.update(self._pipeline.finish())
         waiting = self._ledger.outbox.count_waiting
         if not (publisher := self._publisher):
             log.info("no broker is set: %d messages wait in the outbox", waiting())
@@ -178,7 +178,7 @@ class _Daemon:
                 if isinstance(item, PhotoError):
                     raise item
                 if isinstance(item, Missed):
-                    self._trap.miss(item.time, item.reason)
+                    self._pipeline.miss(item.time, item.reason)
                 elif self._ledger.has_seen(item):
                     self.outcome.seen_before += 1
                     return True
@@ -196,15 +196,18 @@ class _Daemon:
         return False
 
     def _look_at(self, frame: Frame) -> None:
-        caught = self._trap.look_at(frame)
+        caught = self._pipeline.look_at(frame)
         self._has_new_view = True
         if caught is None:
             self.outcome.blind += 1
         else:
             self.outcome.frames += 1
-            self.outcome.caught += caught
-            if caught and self._is_live:
-                log.info("%s: caught %s", frame.name, list_counts(caught))
+            self._note(frame.name, caught)
+
+    def _note(self, when: str, change: Counter[str]) -> None:
+        self.outcome.caught.update(change)
+        if +change and self._is_live:
+            log.info("%s: caught %s", when, list_counts(+change))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -226,7 +229,7 @@ class _Daemon:
             with self._writing():
                 if (
                     self._model_file
-                    and self._model_file.swap_if_replaced(self._trap.swap)
+                    and self._model_file.swap_if_replaced(self._pipeline.swap)
                     and self._publisher
                 ):
                     self._publisher.refresh_state()
@@ -251,7 +254,7 @@ class _Daemon:
             publisher.refresh_state()
             if isinstance(command, Resend | TakeSnapshot) and command.id not in self._state().commands_done:
                 self._carry_out(command, publisher)
-            self._trap.obey(command)
+            self._pipeline.obey(command)
         return were_any
 
     def _carry_out(self, command: Resend | TakeSnapshot, publisher: Publisher) -> None:
@@ -267,11 +270,11 @@ class _Daemon:
     def _send_snapshot(self, publisher: Publisher) -> None:
         self._has_new_view = False
         self._snapshot_due = time.monotonic() + self._snapshot_seconds
-        if snapshot := self._trap.snapshot():
+        if snapshot := self._pipeline.snapshot():
             publisher.retain(snapshot)
 
     def _state(self) -> State:
-        state = self._trap.state(self.outcome.bad)
+        state = self._pipeline.state(self.outcome.bad)
         health = {
             "blind": self._disk_problem or state.health.blind,
             "delivery": self._publisher.refused if self._publisher else [],

@@ -94,7 +94,6 @@ class TrapSettings(Section):
     # The part of the frame to count in: left, top, right and bottom, as shares of it.
     region: Annotated[list[float], AfterValidator(_check_region)] = [0, 0, 1, 1]
     visit_gap: Span = "1m"  # an insect that is back within this time is on the same visit
-    full_look_every: int = Field(default=50, ge=1)  # frames; in between, only what has changed is looked at
     picture_quota_mb: float = Field(default=500, ge=0, le=1e9)  # for catches' crops; the oldest go first
     roles: dict[str, Role] = {}
     rules: list[RuleSettings] = []

@@ -14,6 +14,7 @@ from trapwatch_core.protocol.messages import RuleState, State
 from trapwatch_core.protocol.windows import parse_window
 from trapwatch_hub import traps
 from trapwatch_hub.database import AnyRow
+from trapwatch_hub.intake import senders
 from trapwatch_hub.intake.sequences import size_of
 from trapwatch_hub.schema import alerts, daily_counts, daily_effort, epochs, totals
 from trapwatch_hub.schema import traps as trap_rows
@@ -37,6 +38,7 @@ _SERVICE = {
     "liner-due": "The liner is due for a change",
     "lure-due": "The lure is due for a change",
     "disk-low": "Its disk is nearly full",
+    "ledger-lost": "It lost its records, so what was on the liner may be counted twice",
 }
 
 
@@ -59,6 +61,7 @@ class Summary:
     days_observed: tuple[int, int] = (0, 0)  # in those two weeks
     raised: list[RuleState] = field(default_factory=list)
     service: list[str] = field(default_factory=list)
+    namesakes: list[AnyRow] = field(default_factory=list)  # of `senders`, if several use this id
     missing: int = 0  # messages of its present ledger
     lost: int = 0  # messages of earlier ledgers, which it cannot send again
     findings: list[Finding] = field(default_factory=list)
@@ -118,6 +121,7 @@ def _outlines(db: Connection, now: datetime, chosen: ColumnElement[bool]) -> dic
     for summary in found.values():
         summary.roles |= summary.state.roles if summary.state else {}
     _add_alerts(db, found, chosen)
+    _add_namesakes(db, found, now)
     return found
 
 
@@ -156,10 +160,15 @@ def _add_weeks(db: Connection, found: dict[str, Summary], chosen: ColumnElement[
 def _add_alerts(db: Connection, found: dict[str, Summary], chosen: ColumnElement[bool]) -> None:
     """The trap's state, and on top of it the alerts that the state does not know of yet."""
     later = defaultdict(list)
+    # Higher numbers than the ledger has now are from before it was restored.
+    last_seq = select(epochs.c.last_seq).where(
+        epochs.c.trap == alerts.c.trap, epochs.c.name == alerts.c.epoch
+    )
     after_state = and_(
         alerts.c.trap == trap_rows.c.name,
         alerts.c.epoch == trap_rows.c.epoch,
         alerts.c.seq > trap_rows.c.state_seq,
+        alerts.c.seq <= last_seq.scalar_subquery(),
     )
     # An outer join makes SQLite start from the traps, and not read every alert there ever was.
     # Its rows of nulls land under the name None, where nothing looks.
@@ -180,6 +189,19 @@ def _add_alerts(db: Connection, found: dict[str, Summary], chosen: ColumnElement
                 )
         summary.raised = [rule for rule in rules.values() if rule.raised and rule.type != "service"]
         summary.service = [rule for rule, raised in service.items() if raised]
+
+
+def _add_namesakes(db: Connection, found: dict[str, Summary], now: datetime) -> None:
+    """The latest state under a name must not hide the alerts of another trap with that name."""
+    for name, rows in senders.sharing_a_name(db, now).items():
+        if not (summary := found.get(name)) or not summary.state:
+            continue
+        summary.namesakes = [row for row in rows if any(senders.take_turns(row, other) for other in rows)]
+        for row in rows:
+            is_live = row in summary.namesakes or now - row.last_heard <= _SILENCE
+            if is_live and row.client != senders.client_of(summary.state):
+                shown = {rule.rule for rule in summary.raised}
+                summary.raised += [RuleState(**rule) for rule in row.raised if rule["rule"] not in shown]
 
 
 def _add_gaps(db: Connection, found: dict[str, Summary]) -> None:
@@ -213,6 +235,9 @@ def _findings(summary: Summary, now: datetime) -> Iterator[Finding]:
         yield Finding("blind", f"Its last usable photo is from {ago(health.last_seen, now)}")
     if summary.missing:
         yield Finding("blind", f"Counts may be low: waiting for {plural(summary.missing, 'message')}")
+    if summary.namesakes:
+        hosts = " and ".join(f"{row.host} ({ago(row.last_heard, now)})" for row in summary.namesakes)
+        yield Finding("blind", f"The id '{summary.name}' is used by {hosts}: give each trap its own")
     for rule_name in summary.service:
         if rule_name != "blind":
             yield Finding("service due", _SERVICE.get(rule_name, rule_name))

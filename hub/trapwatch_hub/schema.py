@@ -89,6 +89,16 @@ traps = Table(
     *_required(state_seq=BigInteger),  # that state's last_seq, or 0
 )
 
+# Each computer that has sent a state under a trap's name. Two at a time is a mistake in their settings.
+senders = Table(
+    "senders",
+    metadata,
+    _trap(primary_key=True),
+    Column("client", Text, primary_key=True),
+    *_required(host=Text, first_heard=Utc, last_heard=Utc),
+    *_required(state_time=Utc, last_seq=BigInteger, raised=JSON),  # from its latest state
+)
+
 snapshots = Table(
     "snapshots",
     metadata,
@@ -131,6 +141,7 @@ crops = Table(
 )
 
 # `catch` is an id and no foreign key, since a revision can arrive before its catch.
+# `version` is that of the correction that it answers, and 0 for the trap's own.
 revisions = _events(
     "revisions", *_required(catch=Text, label=Text, role=Text, version=BigInteger), Index(None, "catch")
 )

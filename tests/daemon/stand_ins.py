@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+from collections import Counter
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
@@ -14,10 +15,10 @@ from trapwatch_core.vision.photos import Photo
 from trapwatch_edge.capture.sources import Frame
 from trapwatch_edge.daemon import run_daemon
 from trapwatch_edge.inference.recogniser import Naming
-from trapwatch_edge.seeing.window import Strip
+from trapwatch_edge.pipeline import Pipeline
 from trapwatch_edge.settings import Settings
 from trapwatch_edge.storage import open_ledger
-from trapwatch_edge.trap import Trap
+from trapwatch_edge.tracking.state import Caught, Label, Sighting
 
 START = datetime(2024, 6, 1, tzinfo=timezone.utc)
 WIDTH, HEIGHT = 2048, 1536
@@ -45,8 +46,10 @@ def moved(boxes, shift=0j, degrees=0, zoom=1, tilt=0):
 
 
 def jittered(boxes, random):
+    """A shot in which the finder's boxes are a little off."""
     sides = np.tile(boxes[:, 2:] - boxes[:, :2], 2)
-    return boxes + random.normal(0, 0.05, boxes.shape) * sides + random.normal(0, 0.7, boxes.shape)
+    errors = random.normal(0, 0.05, boxes.shape) * sides + random.normal(0, 0.7, boxes.shape)
+    return Shot(boxes + errors, drawn=boxes)
 
 
 @dataclass
@@ -56,10 +59,12 @@ class Shot:
     boxes: object
     scores: object = 0.8
     label: str = "whitefly"  # of whatever is new in it
+    renamed: str | None = None  # what the classifier takes all of them for, in this shot alone
     day: float | None = None  # default: an hour after the last shot
     colour: tuple = (235, 210, 10)
     size: tuple = (WIDTH, HEIGHT)
     ink: tuple = (50, 40, 10)
+    drawn: object = None  # if not the same as the boxes
     missed: object = ()  # boxes that are drawn, but that the finder does not report
 
 
@@ -75,35 +80,23 @@ class ScriptedRecogniser:
             "debris": "debris",
             "unknown": "other",
         }
-        self.boxes_named = self.pixels_searched = 0
+        self.boxes_named, self._labels = 0, {}
 
     def find(self, photo, min_score):
-        shot = _shot_of(photo)
-        boxes = np.array(shot.boxes, np.float32).reshape(-1, 4)
-        found = Found(boxes, np.broadcast_to(np.float32(shot.scores), len(boxes)))
-        if isinstance(photo, Strip):
-            found = Found.join(
-                [_in_part(found, *placed) for placed in zip(photo.parts, photo.lefts, strict=True)]
-            )
-        self.pixels_searched += photo.pixels().size // 3
+        boxes = np.array(photo.shot.boxes, np.float32).reshape(-1, 4)
+        found = Found(boxes, np.broadcast_to(np.float32(photo.shot.scores), len(boxes)))
         return found[(found.scores >= min_score) & (areas(found.boxes) > 0)]
 
-    def name(self, photo, found):
-        self.boxes_named += len(found)
-        return [self.classify(photo)] * len(found)
+    def class_scores(self, photo, boxes):
+        self.boxes_named += len(boxes)
+        labels = [self._labels.setdefault(tuple(box), photo.shot.label) for box in boxes.tolist()]
+        return [[0.9 * (one == (photo.shot.renamed or label)) for one in self.roles] for label in labels]
+
+    def decide(self, scores, insect_score):
+        return Naming(list(self.roles)[np.argmax(scores)], max(scores), {})
 
     def classify(self, photo):
-        return Naming(_shot_of(photo).label, 0.9, {})
-
-
-def _in_part(found, edges, left):
-    x0, y0, x1, y1 = edges
-    boxes = found.boxes.clip((x0, y0) * 2, (x1, y1) * 2) + np.array((left - x0, -y0) * 2)
-    return Found(boxes, found.scores)
-
-
-def _shot_of(photo):
-    return getattr(photo, "whole", photo).shot
+        return Naming(_DrawnPhoto.latest.label, 0.9, {})
 
 
 class _DrawnPhoto(Photo):
@@ -113,10 +106,11 @@ class _DrawnPhoto(Photo):
 
     def pixels(self, shrink=1):
         if shrink not in self._drawn:
-            shot = self.shot
+            shot = _DrawnPhoto.latest = self.shot
             width, height = (side // shrink for side in shot.size)
             pixels = np.tile(np.uint8(shot.colour), (1, width, 1)).repeat(height, axis=0)
-            boxes = np.vstack([np.reshape(shot.boxes, (-1, 4)), np.reshape(shot.missed, (-1, 4))])
+            drawn = shot.boxes if shot.drawn is None else shot.drawn
+            boxes = np.vstack([np.reshape(drawn, (-1, 4)), np.reshape(shot.missed, (-1, 4))])
             for x0, y0, x1, y1 in (boxes / shrink).round().astype(int).clip(0).tolist():
                 pixels[y0:y1, x0:x1] = shot.ink
             pixels[0, 0, 0] = self._grain  # like sensor noise, so that no two frames are the same
@@ -143,7 +137,7 @@ class ScriptedTrap:
         load = partial(_DrawnPhoto, shot, self._count % 256)
         return Frame(f"shot {self._count}", self._time, str(self._count), load)
 
-    def capture(self, shot, after=timedelta(seconds=5), expect_next=None):
+    def capture(self, shot, after=timedelta(minutes=10), expect_next=None):
         """A frame of a live camera."""
         self.wait(after)
         return replace(self.frame(shot), time=self.wall, uptime=self.uptime, expect_next=expect_next)
@@ -162,11 +156,11 @@ class ScriptedTrap:
 
     @contextmanager
     def switched_on(self, **settings):
-        """The Trap itself, with no daemon. Leaving the block is like a power cut: nothing is finished."""
+        """The pipeline itself, with no daemon. Leaving the block is like a power cut: nothing is finished."""
         settings = self._settings(settings)
         with open_ledger(self.folder, settings.trap_id) as ledger:
-            trap = Trap(settings, self.recogniser, ledger, clock=lambda: (self.wall, self.uptime))
-            trap.apply_rules()
+            trap = Pipeline(settings, self.recogniser, ledger, clock=lambda: (self.wall, self.uptime))
+            trap.start()
             yield trap
 
     def _settings(self, changes):
@@ -177,7 +171,13 @@ class ScriptedTrap:
 
     @property
     def total(self):
-        return len(self.queued("catch"))
+        return counts(self.folder).total()
+
+    def revisions(self):
+        return [(revision["reason"], revision["label"]) for revision in self.queued("revision")]
+
+    def liners(self):
+        return [(message["liner"], message["reason"]) for message in self.queued("liner")]
 
     def alerts(self):
         """Those of the rules."""
@@ -195,6 +195,22 @@ def query(state, sql, *values):
 def queued(state, kind):
     rows = query(state, "SELECT payload FROM outbox WHERE kind = ? ORDER BY seq", kind)
     return [json.loads(payload) for (payload,) in rows]
+
+
+def counts(state):
+    """As a receiver would work them out."""
+    return counts_of(queued(state, "catch"), queued(state, "revision"))
+
+
+def counts_of(catches, revisions):
+    latest = {catch["id"]: catch for catch in catches}
+    latest |= {one["catch"]: one for one in sorted(revisions, key=lambda one: one["version"])}
+    return Counter(one["label"] for one in latest.values() if one["role"] != "debris")
+
+
+def caught(number, time, label, liner=1, crop="jpeg"):
+    sighting = Sighting(id=str(number), time=time, arrived_after=None, box=(0, 0, 9, 9), crop=crop)
+    return Caught(sighting, Label(label=label, role="pest", confidence=1, model="m"), liner)
 
 
 SMALL = (640, 480)

@@ -27,7 +27,7 @@ from trapwatch_edge.capture.sources import Frame, Missed
 from trapwatch_edge.daemon import frames_of
 from trapwatch_edge.settings import load_settings
 
-QUICK = {"interval": "0.01s", "warm_up": "0.01s", "burst_gap": "0.01s"}
+QUICK = {"interval": "0.01s", "warm_up": "0.01s", "burst": 3, "burst_gap": "0.01s"}
 
 
 def camera(source, **settings):

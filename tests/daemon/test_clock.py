@@ -21,7 +21,7 @@ def trap(trap):
 
 
 def burst(trap, live, insects):
-    for after in (HOUR, timedelta(seconds=5)):
+    for after in (HOUR, timedelta(minutes=2)):
         live.look_at(trap.capture(small(insects), after, expect_next=HOUR))
 
 

@@ -1,4 +1,5 @@
 import base64
+from dataclasses import replace
 from datetime import timedelta
 from itertools import product
 
@@ -8,22 +9,21 @@ import pytest
 from daemon.stand_ins import HEIGHT, START, WIDTH, ScriptedRecogniser, Shot, jittered, moved, scatter, small
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.protocol.messages import MAX_PAYLOAD_BYTES, LabelledBox
+from trapwatch_core.vision.boxes import centres
 from trapwatch_core.vision.photos import Photo
+from trapwatch_edge.capture.region import Region
 from trapwatch_edge.mqtt.snapshots import snapshot_of
-from trapwatch_edge.seeing import shot as seeing
 
 NOTHING = np.zeros((0, 4))
 
 
-def liners(trap):
-    return [(message["liner"], message["reason"]) for message in trap.queued("liner")]
-
-
-def test_the_same_insects_in_ten_frames_are_counted_and_named_once(trap):
+def test_the_same_insects_in_many_frames_are_counted_once_and_named_only_until_settled(trap):
     card, random = scatter(40), np.random.default_rng(0)
-    trap.run(*(jittered(card, random) for _ in range(10)))
-    assert trap.total == trap.recogniser.boxes_named == 40
-    assert liners(trap) == [(1, "first")]
+    trap.run(*(jittered(card, random) for _ in range(6)))
+    named = trap.recogniser.boxes_named
+    trap.run(*(jittered(card, random) for _ in range(6)))
+    assert (trap.total, trap.recogniser.boxes_named) == (40, named)
+    assert (trap.liners(), trap.revisions()) == ([(1, "first")], [])
 
 
 def test_arrivals_are_counted_with_their_interval_up_to_the_last_frame(trap):
@@ -42,11 +42,11 @@ def test_shake_jitter_misses_and_restarts_change_no_count(trap, count):
     card, random = scatter(count, seed=count, sizes=(14, 26)), np.random.default_rng(1)
     for step in range(1, 11):
         there = card[: -(-count * step // 8)]
-        seen = there[(random.random(len(there)) > 0.1) | (step in (1, 9))]
-        shake = complex(*random.uniform(-15, 15, 2))
-        trap.run(jittered(moved(seen, shake, random.uniform(-0.7, 0.7)), random))
+        is_seen = (random.random(len(there)) > 0.1) | (step in (1, 9))
+        shot = jittered(moved(there, complex(*random.uniform(-15, 15, 2)), random.uniform(-0.7, 0.7)), random)
+        trap.run(replace(shot, boxes=shot.boxes[is_seen]))
     assert trap.total == pytest.approx(count, rel=0.005)
-    assert len(liners(trap)) == 1
+    assert len(trap.liners()) == 1
 
 
 MOTIONS = [
@@ -61,8 +61,9 @@ MOTIONS = [
 @pytest.mark.parametrize(("count", "motion"), [*product([6, 80], MOTIONS), (1500, MOTIONS[3])], ids=str)
 def test_a_card_that_was_moved_is_still_the_same_card(trap, count, motion):
     card, random = scatter(count + 2, seed=3, sizes=(15, 22)), np.random.default_rng(2)
-    trap.run(jittered(card[:count], random), jittered(moved(card, **motion), random))
-    assert trap.total == count + 2
+    trap.run(jittered(card[:count], random), jittered(after := moved(card, **motion), random))
+    arrivals_in_view = ((centres(after[count:]) > 0) & (centres(after[count:]) < (WIDTH, HEIGHT))).all(axis=1)
+    assert arrivals_in_view.any() and trap.total == count + arrivals_in_view.sum()
 
 
 def test_a_change_of_resolution_is_not_a_change_of_card(trap):
@@ -74,7 +75,7 @@ def test_a_change_of_resolution_is_not_a_change_of_card(trap):
 def test_a_swarm_on_a_nearly_empty_card_that_also_shook(trap):
     card = scatter(300)
     trap.run(card[:5], moved(card, 25 + 10j))
-    assert (trap.total, len(liners(trap))) == (300, 1)
+    assert (trap.total, len(trap.liners())) == (300, 1)
 
 
 @pytest.mark.parametrize(("old", "new"), [(5, 5), (80, 3), (8, 200), (100, 100), (1500, 1500)])
@@ -82,20 +83,20 @@ def test_another_card_is_another_liner_and_is_counted_in_full(trap, old, new):
     second = scatter(new, seed=2, sizes=(15, 25))
     trap.run(scatter(old, seed=1, sizes=(15, 25)), second, second)
     assert trap.total == old + new
-    assert liners(trap) == [(1, "first"), (2, "changed")]
+    assert trap.liners() == [(1, "first"), (2, "changed")]
 
 
 def test_print_that_two_cards_share_does_not_make_them_one(trap):
     print_marks, scores = scatter(60, seed=9), [0.8] * 20 + [0.3] * 60
     trap.run(*(Shot(np.vstack([scatter(20, seed), print_marks]), scores) for seed in (1, 2)))
-    assert (trap.total, len(liners(trap))) == (40, 2)
+    assert (trap.total, len(trap.liners())) == (40, 2)
 
 
 def test_a_liner_that_comes_back_is_not_counted_again(trap):
     card, other = scatter(31, seed=1), scatter(10, seed=2)
     trap.run(card[:30], other, other, moved(card, 40j, 2))
     assert trap.total == 41
-    assert liners(trap) == [(1, "first"), (2, "changed"), (1, "returned")]
+    assert trap.liners() == [(1, "first"), (2, "changed"), (1, "returned")]
 
 
 @pytest.mark.parametrize("insects", [0, 1, 3, 10])
@@ -104,13 +105,13 @@ def test_early_photos_of_a_liner_that_come_late_count_nothing_again(trap, insect
     trap.run(Shot(card[:40], day=5), Shot(card[:40], day=6))
     trap.run(Shot(card[:insects], day=1), Shot(card[:insects], day=2))
     trap.run(Shot(card, day=7))
-    assert (trap.total, liners(trap)) == (41, [(1, "first")])
+    assert (trap.total, trap.liners()) == (41, [(1, "first")])
 
 
 def test_another_card_is_counted_even_if_the_cameras_clock_went_back(trap):
     old, new = scatter(40, seed=1), scatter(2, seed=2)
     trap.run(Shot(old, day=5), Shot(old, day=6), Shot(new, day=1), Shot(new, day=2))
-    assert (trap.total, len(liners(trap))) == (42, 2)
+    assert (trap.total, len(trap.liners())) == (42, 2)
 
 
 def test_an_arrival_seen_alone_through_fog_is_counted_once(trap):
@@ -131,25 +132,24 @@ def test_an_arrival_seen_alone_through_fog_is_counted_once(trap):
 def test_a_blind_frame_adds_nothing_and_is_not_an_observation(trap, gap):
     card = scatter(21)
     outcome = trap.run(Shot(card[:20], day=0), gap, Shot(card, day=2))
-    assert (trap.total, outcome.blind, outcome.exit_code, len(liners(trap))) == (21, 1, 0, 1)
+    assert (trap.total, outcome.blind, outcome.exit_code, len(trap.liners())) == (21, 1, 0, 1)
     assert trap.queued("catch")[-1]["arrived_after"] == "2024-06-01T00:00:00Z"
 
 
 def test_an_insect_missed_for_a_long_time_is_still_known(trap):
     card = scatter(10)
     hidden = (Shot(moved(card[3:], 2 * step), missed=moved(card[:3], 2 * step)) for step in range(35))
-    trap.run(card, card, *hidden, moved(card, 70), full_look_every=1)
+    trap.run(card, card, *hidden, moved(card, 70))
     assert trap.total == 10
 
 
 def test_scores_that_flicker_around_the_threshold_do_not_creep_into_the_count(trap):
     card, random = scatter(60), np.random.default_rng(0)
     shots = [Shot(card, np.r_[[0.8] * 20, random.normal(0.3, 0.08, 40)]) for _ in range(50)]
-    trap.run(*shots[:18], full_look_every=1)
+    trap.run(*shots[:18])
     settled = trap.total
-    trap.run(*shots[18:], full_look_every=1)
-    ever_over = (np.max([shot.scores for shot in shots], axis=0) >= 0.45).sum()
-    assert 20 <= settled == trap.total < ever_over - 5
+    trap.run(*shots[18:])
+    assert settled == trap.total == 20
 
 
 @pytest.mark.parametrize("later_scores", [[0.8], [0.55] * 4])
@@ -185,7 +185,8 @@ def test_neighbours_boxed_now_apart_and_now_as_one(trap):
 
 def test_a_large_insect_boxed_in_parts(trap):
     card, whole, wing = list(scatter(5)), [0, 0, 90, 90], [5, 5, 30, 30]
-    trap.run([*card, whole], [*card, whole, wing], [*card, wing], [*card, wing], [*card, whole])
+    found = [whole], [whole, wing], [wing], [wing], [whole]
+    trap.run(*(Shot(card + boxes, drawn=[*card, whole]) for boxes in found))
     assert trap.total == 6
 
 
@@ -201,15 +202,15 @@ def test_an_insect_that_slides_in_the_glue(trap):
     assert trap.total == 9
 
 
-def test_debris_is_named_twice_and_never_counted(trap):
+def test_debris_is_never_counted(trap):
     card = scatter(8)
     trap.run(Shot(card[:5], label="debris"), Shot(card[:5], label="debris"), card, card)
-    assert (trap.total, trap.recogniser.boxes_named) == (3, 13)
+    assert (trap.total, len(trap.queued("catch"))) == (3, 3)
 
 
 def test_an_insect_once_taken_for_debris_is_still_counted(trap):
     card = scatter(5)
-    trap.run(Shot(card, label="debris"), card, card)
+    trap.run(Shot(card, renamed="debris"), card, card)
     assert trap.total == 5
 
 
@@ -227,17 +228,16 @@ def test_min_score_replaces_the_threshold_of_the_model(trap):
 
 
 @pytest.mark.parametrize("insects", [0, 1, 20])
-@pytest.mark.parametrize("full_look_every", [1, 50])
-def test_what_passes_by_is_not_counted(trap, insects, full_look_every):
+def test_what_passes_by_is_not_counted(trap, insects):
     card = scatter(insects + 4)
     there = card[:insects]
-    trap.run(there, there, card, there, full_look_every=full_look_every)
-    assert (trap.total, liners(trap)) == (insects, [(1, "first")])
+    trap.run(there, there, card, there)
+    assert (trap.total, trap.liners()) == (insects, [(1, "first")])
 
 
 def test_a_passer_by_on_a_speck_of_dirt_is_not_confirmed_by_the_dirt(trap):
     card = scatter(6)
-    trap.run(*(Shot(card, [0.8] * 5 + [score]) for score in (0.25, 0.9, 0.25, 0.25)), full_look_every=1)
+    trap.run(*(Shot(card, [0.8] * 5 + [score]) for score in (0.25, 0.9, 0.25, 0.25)))
     assert trap.total == 5
 
 
@@ -248,7 +248,7 @@ def test_a_catch_waits_for_its_second_frame_through_a_power_cut(trap):
     assert trap.total == 0
     with trap.switched_on() as live:
         assert live.look_at(trap.capture(card)) == {"whitefly": 3}
-    assert {catch["time"] for catch in trap.queued("catch")} == {"2024-06-01T00:00:05Z"}
+    assert {catch["time"] for catch in trap.queued("catch")} == {"2024-06-01T00:10:00Z"}
 
 
 def test_the_last_arrivals_on_a_liner_are_counted_when_it_is_changed(trap):
@@ -261,21 +261,21 @@ def test_the_last_arrivals_on_a_liner_are_counted_when_it_is_changed(trap):
 @pytest.mark.parametrize("insects", [1, 2, 30])
 def test_a_clean_liner_is_a_change_and_is_not_blind(trap, insects):
     card = scatter(insects)
-    outcome = trap.run(card, card, NOTHING, NOTHING)
-    assert (trap.total, outcome.blind, liners(trap)) == (insects, 0, [(1, "first"), (2, "changed")])
+    outcome = trap.run(card, card, *(Shot(NOTHING, day=day) for day in (1, 2, 3)))
+    assert (trap.total, outcome.blind, trap.liners()) == (insects, 0, [(1, "first"), (2, "changed")])
 
 
 def test_a_leaf_with_spots_is_no_liner(trap):
     card = scatter(20)
     leaves = (Shot(scatter(2, seed), colour=(60, 120, 50)) for seed in (5, 6, 7))
     trap.run(card, card, *leaves, card)
-    assert (trap.total, liners(trap)) == (20, [(1, "first")])
+    assert (trap.total, trap.liners()) == (20, [(1, "first")])
 
 
 def test_a_liner_whose_insects_the_finder_cannot_make_out_is_blind_and_stays(trap):
     card = scatter(20)
-    outcome = trap.run(card, card, *[Shot(NOTHING, missed=card)] * 3, card, full_look_every=1)
-    assert (trap.total, outcome.blind, liners(trap)) == (20, 3, [(1, "first")])
+    outcome = trap.run(card, card, *[Shot(NOTHING, missed=card)] * 3, card)
+    assert (trap.total, outcome.blind, trap.liners()) == (20, 3, [(1, "first")])
 
 
 @pytest.mark.parametrize("insects", [1, 2])
@@ -283,7 +283,7 @@ def test_a_bump_with_only_one_or_two_insects(trap, insects):
     card = scatter(insects, seed=4, sizes=(30, 40))
     bumped = moved(card, 120 - 60j, degrees=3)
     trap.run(card, card, bumped, bumped)
-    assert (trap.total, len(liners(trap))) == (insects, 1)
+    assert (trap.total, len(trap.liners())) == (insects, 1)
 
 
 def test_an_arrival_that_the_finder_misses_at_first_is_counted(trap):
@@ -295,7 +295,7 @@ def test_an_arrival_that_the_finder_misses_at_first_is_counted(trap):
 
 def test_an_insect_that_was_there_from_the_start_is_of_unknown_age_however_late_it_is_found(trap):
     card = scatter(6)
-    trap.run(Shot(card[:5], missed=card[5:]), card, card, full_look_every=1)
+    trap.run(Shot(card[:5], missed=card[5:]), card, card)
     assert [catch["arrived_after"] for catch in trap.queued("catch")] == [None] * 6
 
 
@@ -305,7 +305,6 @@ def test_old_dirt_is_not_counted_for_scoring_well_once_but_an_insect_on_it_is(tr
     trap.run(
         *[Shot([*card, speck], [*scores, 0.2])] * 10,
         *[Shot([*card, speck], [*scores, 0.55])] * 3,
-        full_look_every=1,
     )
     assert trap.total == 5
     trap.run(*[Shot([*card, fly], [*scores, 0.55])] * 3)
@@ -319,8 +318,8 @@ def test_another_model_counts_nothing_again_but_does_count_what_only_it_can_see(
             live.look_at(trap.capture(Shot(card[:20], [0.6] * 15 + [0.3] * 5, missed=card[20:])))
         live.swap(ScriptedRecogniser("second"))
         for _ in range(4):
-            live.look_at(trap.capture(Shot(card + 2, [0.8] * 15 + [0.45] * 5 + [0.9], label="thrips")))
-        assert live.state(0).totals == {"whitefly": 15, "thrips": 1}
+            live.look_at(trap.capture(Shot(card, [0.8] * 15 + [0.45] * 5 + [0.9])))
+        assert live.state(0).totals == {"whitefly": 16}
     assert (trap.queued("catch")[-1]["model"], trap.queued("catch")[-1]["arrived_after"]) == ("second", None)
 
 
@@ -342,7 +341,7 @@ def test_a_snapshot_has_the_insects_where_they_are_now(trap):
     card = scatter(4).round()
     with trap.switched_on() as live:
         assert live.snapshot() is None
-        for shot in (card[:3], card[:3], Shot(card + 100, label="Macrolophus")):
+        for shot in (*[card[:3]] * 6, Shot(card + 100, label="Macrolophus")):
             live.look_at(trap.capture(shot))
         snapshot = live.snapshot()
     assert np.array([box.box for box in snapshot.boxes]) == pytest.approx(card + 100, abs=1)
@@ -350,38 +349,48 @@ def test_a_snapshot_has_the_insects_where_they_are_now(trap):
     assert Photo.from_bytes(base64.b64decode(snapshot.image), "snapshot").width < snapshot.width == WIDTH
 
 
+def test_a_snapshot_shows_nothing_outside_the_region(trap):
+    with trap.switched_on(region=[0.5, 0.25, 1, 1]) as live:
+        live.look_at(trap.capture(scatter(20)))
+        pixels = Photo.from_bytes(base64.b64decode(live.snapshot().image), "snapshot").pixels()
+    height, width = pixels.shape[:2]
+    assert max(pixels[: height // 4 - 16].max(), pixels[:, : width // 2 - 16].max()) < 8
+    assert pixels[height // 4 :, width // 2 :, 0].mean() > 200
+
+
 def test_a_snapshot_of_noise_and_thousands_of_boxes_fits_in_a_message():
     noise = Photo.from_array(np.random.default_rng(0).integers(0, 256, (800, 800, 3), np.uint8))
     boxes = [LabelledBox(box=(1000, 1000, 1100, 1100), label="other insect", role="other")] * 6000
     pest = LabelledBox(box=(1, 2, 3, 4), label="whitefly", role="pest")
-    snapshot = snapshot_of("t1", seeing.Shot.of(noise, [0, 0, 1, 1], START, None).glimpse(), [*boxes, pest])
+    snapshot = snapshot_of("t1", START, Region.of(noise), [*boxes, pest])
     assert len(snapshot.to_json()) <= MAX_PAYLOAD_BYTES
     assert pest in snapshot.boxes and len(snapshot.boxes) > 2000
 
 
 def test_a_clean_liner_with_the_same_print_is_a_change(trap):
     card = scatter(50)
-    full, clean = Shot(card, [0.25] * 30 + [0.8] * 20), Shot(card[:30], 0.25)
-    trap.run(full, full, clean, clean)
-    assert (trap.total, liners(trap)) == (20, [(1, "first"), (2, "changed")])
+    full = Shot(card, [0.25] * 30 + [0.8] * 20)
+    trap.run(full, full, *(Shot(card[:30], 0.25, day=day) for day in (1, 2, 3)))
+    assert (trap.total, trap.liners()) == (20, [(1, "first"), (2, "changed")])
 
 
 @pytest.mark.parametrize("mode", ["sticky", "visits"])
 def test_two_passers_by_on_one_spot_do_not_confirm_each_other(trap, mode):
     with trap.switched_on(mode=mode) as live:
         for insects in [3, 3, 4, *[3] * 15, 4, 3]:
-            live.look_at(trap.capture(small(insects), timedelta(seconds=1)))
-    assert trap.total == 3
+            live.look_at(trap.capture(small(insects), timedelta(seconds=4)))
+    assert (trap.total, trap.revisions()) == (3, [])
 
 
 def test_a_card_with_dirt_where_the_last_one_had_insects_is_another_liner(trap):
     old, new = scatter(30, seed=1), scatter(8, seed=2)
-    trap.run(old, old, *[Shot(new, missed=old)] * 2, full_look_every=1)
-    assert (trap.total, len(liners(trap))) == (38, 2)
+    hairs = np.tile(centres(old), 2) + np.array([-20, -2, 20, 2])
+    trap.run(old, old, *[Shot(new, missed=hairs)] * 2)
+    assert (trap.total, len(trap.liners())) == (38, 2)
 
 
 def test_a_few_insects_that_fit_the_old_pattern_by_chance_do_not_hide_a_change(trap):
     old = scatter(150, seed=1, sizes=(30, 40))
     new = np.vstack([moved(old[:4], 70 + 30j), scatter(4, seed=2, sizes=(30, 40))])
     trap.run(old, old, new, new)
-    assert (trap.total, len(liners(trap))) == (158, 2)
+    assert (trap.total, len(trap.liners())) == (158, 2)

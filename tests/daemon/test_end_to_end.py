@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from daemon.brokers import free_port, payloads, wait_until
-from daemon.stand_ins import queued
+from daemon.stand_ins import counts, queued
 from daemon.timelapse import write_timelapse
 from support import trapwatch
 from trapwatch_edge.inference.recogniser import Recogniser
@@ -62,7 +62,7 @@ def test_a_settings_file_to_an_alert_and_a_second_run_that_adds_nothing(drawn_fr
     assert result.returncode == 0, result.stderr
     assert labels(payloads(messages, "catch")) == DRAWN
     (alert,) = payloads(messages, "alert")
-    assert (alert["trap"], alert["state"], alert["time"]) == ("007", "raised", "2024-06-30T22:00:00Z")
+    assert (alert["trap"], alert["state"], alert["time"]) == ("007", "raised", "2024-06-30T23:00:00Z")
     state = payloads(messages, "state")[-1]
     assert state["totals"] == DRAWN and f"on {state['backend']}" in result.stderr
 
@@ -125,11 +125,11 @@ def test_a_video(drawn_frames, state, tmp_path):
 
 
 def test_a_timelapse_of_a_real_card_counts_about_what_one_photo_does(data, recogniser, state, tmp_path):
-    """Several looks find more than one does. benchmarks/count_once.py matches them by position."""
+    """benchmarks/count_once.py matches them by position."""
     card = data / "cards-spohf" / "train" / "IMG_0957.jpg"
     write_timelapse(card, tmp_path / "frames", shares=[0.2, 0.4, 0.4, 0.7, 1, 1, 1, 1, 1, 1])
     assert trapwatch("run", "--source", tmp_path / "frames", "--state-dir", state).returncode == 0
-    assert 0.9 <= len(queued(state, "catch")) / len(recogniser.detect(card)) <= 1.2
+    assert 0.9 <= counts(state).total() / len(recogniser.detect(card)) <= 1.1
     assert len(queued(state, "liner")) == 1
 
 
@@ -149,7 +149,7 @@ def test_a_real_sequence_with_washed_out_frames(data, recogniser, state):
     assert result.returncode == 0 and result.stderr.count("washed out") == 2
     assert len(queued(state, "liner")) == 1
     first, last = (len(recogniser.detect(path)) for path in sorted(folder.iterdir())[1::2])
-    assert 0.9 * last <= len(queued(state, "catch")) <= last + first / 3
+    assert 0.9 * last <= counts(state).total() <= last + first / 3
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's unit for peak memory")
@@ -180,12 +180,12 @@ def test_the_demo_counts_what_it_draws_and_leaves_nothing_behind(tmp_path):
 def test_the_demo_on_photos_agrees_with_detect(data, tmp_path):
     for name in ("cards-spohf/train/IMG_0203.jpg", "cards-4tu/train/1000.jpg"):
         shutil.copy(data / name, tmp_path)
-    counts = [
+    found = [
         json.loads(line)["counts"] for line in trapwatch("detect", tmp_path, "--json").stdout.splitlines()
     ]
     result = trapwatch("demo", tmp_path)
     assert result.returncode == 0 and "simulated" not in result.stdout
-    for label, count in sum(map(Counter, counts), Counter()).items():
+    for label, count in sum(map(Counter, found), Counter()).items():
         assert result.stdout.count(f"catch: {label} (") == count
 
 

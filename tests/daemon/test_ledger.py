@@ -4,10 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from daemon.stand_ins import START, query, queued, scatter
+from daemon.stand_ins import START, caught, query, queued, scatter
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_edge.storage import identity, open_ledger
-from trapwatch_edge.storage.suspects import Find
 
 
 def test_a_full_disk_keeps_nothing_of_a_frame_and_the_same_frame_counts_later(trap):
@@ -16,7 +15,7 @@ def test_a_full_disk_keeps_nothing_of_a_frame_and_the_same_frame_counts_later(tr
         for _ in range(2):
             live.look_at(trap.capture(card[:4]))
         database = live._ledger._database
-        # Catches may fit in the pages that their suspects leave, so the last one is made to need more.
+        # Catches may fit in pages that are free, so the last one is made to need more.
         database.executescript(
             "CREATE TABLE ballast (bytes);"
             "CREATE TRIGGER heavy AFTER INSERT ON catches WHEN (SELECT count(*) FROM catches) = 60 "
@@ -53,12 +52,43 @@ def test_a_newer_ledger_is_refused(trap):
         trap.run()
 
 
-def test_a_damaged_ledger_is_reported_and_left_alone(trap):
-    trap.folder.mkdir()
-    (trap.folder / "ledger.sqlite").write_text("not a database " * 100)
-    with pytest.raises(TrapwatchError, match=r"ledger\.sqlite: file is not a database"):
-        trap.run(scatter(1))
-    assert (trap.folder / "ledger.sqlite").read_text().startswith("not a database")
+DAMAGE = {
+    "overwritten": lambda ledger: ledger.write_text("not a database " * 100),
+    "cut short": lambda ledger: ledger.write_bytes(ledger.read_bytes()[:10_000]),
+    "emptied": lambda ledger: ledger.write_bytes(b""),
+    "garbled tracks": lambda ledger: query(ledger.parent, "UPDATE tracks SET arrays = x'00'"),
+}
+
+
+@pytest.mark.parametrize("how", DAMAGE)
+def test_a_damaged_ledger_is_set_aside_and_the_trap_counts_on_and_says_so(trap, how):
+    trap.run(scatter(1), trap_id=None)
+    (before,) = trap.queued("catch")
+    DAMAGE[how](trap.folder / "ledger.sqlite")
+    remains = (trap.folder / "ledger.sqlite").read_bytes()
+    assert trap.run(scatter(3, seed=1), trap_id=None).exit_code == 0
+    assert (trap.total, trap.service_alerts()) == (3, [("ledger-lost", "raised")])
+    assert trap.queued("catch")[0]["trap"] == before["trap"]
+    assert [file.read_bytes() for file in trap.folder.glob("ledger-damaged-*.sqlite")] == [remains]
+
+
+def test_a_state_restored_from_a_backup_uses_no_id_again(trap, tmp_path):
+    trap.run(scatter(1))
+    backup, sent = shutil.copytree(trap.folder, tmp_path / "backup"), []
+    for insects in (3, 4):
+        trap.run(scatter(insects), rules=[{"label": "whitefly", "count": 2, "window": "7d"}])
+        sent += query(trap.folder, "SELECT seq, json_extract(payload, '$.id'), payload FROM outbox")
+        shutil.rmtree(trap.folder)
+        shutil.copytree(backup, trap.folder)
+    seqs, ids, payloads = map(set, zip(*sent, strict=True))
+    assert len(seqs) < len(ids) == len(payloads)
+
+
+def test_only_its_owner_can_read_the_state(trap):
+    with trap.switched_on() as live:
+        live.look_at(trap.capture(scatter(1)))
+        modes = {file.name: file.stat().st_mode & 0o077 for file in trap.folder.iterdir()}
+    assert "ledger.sqlite" in modes and not any(modes.values())
 
 
 def test_a_state_belongs_to_one_trap(trap):
@@ -123,12 +153,9 @@ def test_a_computer_is_known_by_hardware_that_keeps_its_address(tmp_path):
 
 
 def add_catches(ledger, count):
-    find = Find(
-        time=START, label="whitefly", role="pest", confidence=1, box=(0, 0, 9, 9), model="m", crop="x" * 3000
-    )
     with ledger.transaction():
         for _ in range(count):
-            ledger.catches.add(find, liner=1)
+            ledger.catches.add(caught(ledger.outbox.last_seq(), START, "whitefly", crop="x" * 3000))
 
 
 def test_the_oldest_pictures_go_under_the_quota_and_no_count_does(trap):

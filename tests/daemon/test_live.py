@@ -69,7 +69,7 @@ def test_while_the_camera_hangs_the_trap_goes_on_and_a_stop_puts_the_lamp_out(
 def test_a_snapshot_command_takes_a_new_frame(service, mosquitto, gstreamer):
     listener = mosquitto.listen()
     source = 'source = "gstreamer:videotestsrc is-live=true"\n'
-    with service(source + '[camera]\ninterval = "1d"\nwarm_up = "0.1s"\nburst = 1'):
+    with service(source + '[camera]\ninterval = "1d"\nwarm_up = "0.1s"'):
         wait_until(lambda: listener.payloads("snapshot"))
         listener.command("snapshot", "a")
         wait_until(lambda: len({snapshot["time"] for snapshot in listener.payloads("snapshot")}) == 2)

@@ -23,9 +23,9 @@ def watch(trap, shots, seconds=4, **settings):
     return trap.total
 
 
-@pytest.fixture(params=[1, 50], ids=["all", "changes"])
-def sheet(trap, request):
-    trap.settings |= {"mode": "visits", "full_look_every": request.param}
+@pytest.fixture
+def sheet(trap):
+    trap.settings["mode"] = "visits"
     return trap
 
 

@@ -10,14 +10,14 @@ from PIL import Image, ImageFilter
 from daemon.stand_ins import START, ScriptedRecogniser, small
 from trapwatch_core.vision.photos import Photo
 from trapwatch_edge.capture import frame_check
-from trapwatch_edge.seeing.sketch import Sketch
+from trapwatch_edge.capture.region import Region
 
 HOUR, MINUTE = timedelta(hours=1), timedelta(minutes=1)
 DARK = {"colour": (9, 9, 2), "ink": (2, 2, 2)}
 
 
 def why_blind(photo):
-    return frame_check.why_blind(Sketch.of(photo, (0, 0, photo.width, photo.height)))
+    return frame_check.why_blind(Region.of(photo))
 
 
 def spans(trap, unit=HOUR):

@@ -13,10 +13,9 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from daemon.stand_ins import START, ScriptedTrap, query, small
+from daemon.stand_ins import START, ScriptedTrap, caught, query, small
 from trapwatch_edge.capture.clock import Jump
 from trapwatch_edge.storage import Ledger, open_ledger
-from trapwatch_edge.storage.suspects import Find
 
 HOUR = timedelta(hours=1)
 LABELS = st.sampled_from(["whitefly", "thrips", "Macrolophus"])
@@ -42,14 +41,13 @@ def examples(count):
 )
 def test_the_ledgers_sums_are_those_of_its_catches(catches, corrections, jump, quota, windows):
     with tempfile.TemporaryDirectory() as folder, open_ledger(Path(folder), "t1") as ledger:
-        for time, label, liner in catches:
-            fields = {"role": "pest", "confidence": 1, "box": (0, 0, 1, 1), "model": "m", "crop": "jpeg"}
-            ledger.catches.add(Find(time=time, label=label, **fields), liner)
+        for number, catch in enumerate(catches):
+            ledger.catches.add(caught(number, *catch))
         latest = {index: (0, label) for index, (_, label, _) in enumerate(catches)}
         for index, label, version in corrections:
             index %= len(catches)
             role = "debris" if label == "debris" else "pest"
-            ledger.catches.correct(f"{ledger.outbox.epoch}-{index + 1}", label, role, version, START)
+            ledger.catches.correct(str(index), label, role, version, START)
             latest[index] = max(latest[index], (version, label), key=lambda named: named[0])
         ledger.redate(jump)
         ledger.catches.prune_pictures(quota)
@@ -76,9 +74,10 @@ def test_a_rule_is_raised_exactly_while_its_window_holds_enough(cards, threshold
             mode="cards", rules=[{"role": "pest", "count": threshold, "window": "2d"}]
         ) as live:
             for gap, insects, label in cards:
-                live.look_at(trap.capture(small(insects, label=label), gap))
+                live.look_at(trap.capture(small(insects, renamed=label), gap))
                 pests += [trap.wall] * insects * (label != "Macrolophus")
-                count = sum(trap.wall - time < 48 * HOUR for time in pests)
+                # A card from the window's first twelfth shows what was caught before it.
+                count = sum(trap.wall - time < 44 * HOUR for time in pests)
                 (rule,) = live.state(0).rules
                 assert (rule.count, rule.raised) == (count, count >= threshold)
         states = [state for state, _ in trap.alerts()]

@@ -17,7 +17,7 @@ def trap(trap):
 
 
 def test_one_alert_per_episode_across_restarts(trap):
-    for shot in (day(0, 4), day(1, 5), day(2, 7), day(6.9, 7)):
+    for shot in (day(0, 4), day(1, 5), day(2, 7), day(6.4, 7)):
         trap.run(shot)
     assert trap.alerts() == [("raised", 5)]
     trap.run(day(7, 7), day(7.5, 9))
@@ -35,9 +35,28 @@ def test_a_steady_catch_at_the_threshold_is_one_episode(trap):
     assert trap.alerts() == [("raised", 5)]
 
 
-def test_catches_after_a_whole_window_without_any_are_a_new_episode(trap):
+def test_an_alert_is_not_cleared_and_raised_by_one_frame(trap):
     trap.run(day(0, 5), day(20, 11))
+    assert trap.alerts() == [("raised", 5)]
+    trap.run(day(40, 11), day(41, 17))
     assert trap.alerts() == [("raised", 5), ("cleared", 0), ("raised", 6)]
+
+
+@pytest.mark.parametrize("hours", [-5, -1, 0, 1, 5])
+@pytest.mark.parametrize(("each_week", "alerts"), [(3, []), (5, [("raised", 5)])])
+def test_a_weekly_photo_that_is_early_or_late_decides_nothing(trap, hours, each_week, alerts):
+    trap.run(*(day(7 * week + hours / 24 * (week % 2), each_week * (week + 1)) for week in range(4)))
+    assert trap.alerts() == alerts
+
+
+def test_with_no_rules_an_outbreak_after_a_trickle_alerts_again(trap):
+    trickle = [day(2 * number, number + 1) for number in range(14)]
+    trap.run(*trickle, rules=[])
+    assert trap.alerts() == [("raised", 1)]
+    trap.run(day(28, 44), day(29, 50), rules=[])
+    assert [(one["rule"], one["state"]) for one in trap.queued("alert")[1:]] == [
+        ("whitefly: outbreak", "raised")
+    ]
 
 
 def test_a_blind_frame_clears_nothing(trap):
@@ -74,12 +93,15 @@ def test_a_role_is_counted_together_after_overrides_in_any_case(trap):
     assert {catch["role"] for catch in trap.queued("catch")} == {"pest"}
 
 
-def test_editing_a_rule_takes_effect_without_a_new_frame(trap):
+def test_editing_a_rule_continues_its_alert_and_needs_no_new_frame(trap):
     trap.run(day(0, 6))
     trap.run(rules=[{"label": "Whitefly", "count": 5, "window": "1w"}])
     assert trap.alerts() == [("raised", 6)]
     trap.run(rules=[{"label": "whitefly", "count": 2, "window": "7d"}])
-    assert [(a["state"], a["threshold"]) for a in trap.queued("alert")[1:]] == [("cleared", 5), ("raised", 2)]
+    assert trap.alerts() == [("raised", 6)]
+    trap.run(rules=[{"label": "whitefly", "count": 9, "window": "7d"}])
+    raised, cleared = trap.queued("alert")
+    assert (cleared["state"], cleared["threshold"], cleared["rule"]) == ("cleared", 9, raised["rule"])
 
 
 @pytest.mark.parametrize(
@@ -100,8 +122,8 @@ def test_what_could_never_apply_is_refused(trap, settings, complaint):
 
 
 def test_a_threshold_that_is_reached_for_one_frame_only_still_alerts(trap):
-    """By the frame that confirms the fifth, the first four have left the window."""
-    trap.run(day(0, 4), day(6.5, 5), day(7.5, 5))
+    """By the next frame, the first four have left the window."""
+    trap.run(day(0, 4), day(6.4, 5), day(7.5, 5))
     assert trap.alerts() == [("raised", 5), ("cleared", 1)]
 
 
@@ -111,7 +133,7 @@ def test_the_first_catch_of_each_season_by_the_traps_own_calendar(trap):
     shots = day(0, 1), day(1, 2), day(8.5, 2), day(8.7, 2), day(100, 3), day(300, 4), day(375, 5)
     trap.run(*shots, rules=rules, timezone="Asia/Tokyo")
     assert trap.alerts() == [("raised", 1), ("cleared", 0), ("raised", 1), ("cleared", 0), ("raised", 1)]
-    assert trap.queued("alert")[1]["time"] == "2024-06-09T16:48:00Z"
+    assert trap.queued("alert")[1]["time"] == "2024-06-09T15:00:00Z"
 
 
 def test_too_few_beneficials_for_the_pests(trap):

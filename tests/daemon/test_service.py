@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from daemon.stand_ins import small
+from daemon.stand_ins import SMALL, Shot, scatter, small
 from trapwatch_core.protocol.messages import Correct, LinerChanged, LureChanged, TakeSnapshot
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
@@ -20,10 +20,6 @@ def order(trap, kind, command_id, ago=timedelta(0), **fields):
 def burst(trap, live, shot, after=HOUR):
     live.look_at(trap.capture(shot, after))
     live.look_at(trap.capture(shot))
-
-
-def liners(trap):
-    return [(message["liner"], message["reason"]) for message in trap.queued("liner")]
 
 
 def test_a_night_raises_no_blind_alert_but_a_day_does_once(trap):
@@ -55,7 +51,7 @@ def test_a_full_liner_until_it_is_changed(trap):
         burst(trap, live, small(10))
         assert trap.service_alerts() == []
         burst(trap, live, small(60))
-        burst(trap, live, small(0))
+        burst(trap, live, Shot(scatter(2, seed=7) * 0.3, size=SMALL))
     assert trap.service_alerts() == [("liner-full", "raised"), ("liner-full", "cleared")]
 
 
@@ -123,7 +119,7 @@ def test_a_commanded_change_counts_what_was_unconfirmed_and_acts_once(trap):
         live.obey(order(trap, LinerChanged, "c"))
         live.obey(order(trap, TakeSnapshot, "s"))
         assert (live.state(0).on_liner, live.state(0).commands_done) == ({"whitefly": 1}, ["c", "s"])
-    assert liners(trap) == [(1, "first"), (2, "commanded")]
+    assert trap.liners() == [(1, "first"), (2, "commanded")]
 
 
 @pytest.mark.parametrize("insects", [1, 10])
@@ -132,7 +128,7 @@ def test_a_change_that_is_commanded_too_early_counts_nothing_twice(trap, insects
         burst(trap, live, small(insects))
         live.obey(order(trap, LinerChanged, "c"))
         burst(trap, live, small(insects))
-    assert (trap.total, liners(trap)[-1]) == (insects, (1, "returned"))
+    assert (trap.total, trap.liners()[-1]) == (insects, (1, "returned"))
 
 
 @pytest.mark.parametrize(("frames", "reason"), [(1, "commanded"), (2, "changed")])
@@ -144,4 +140,4 @@ def test_a_change_that_the_frames_showed_first_is_one_change(trap, frames, reaso
         trap.wait(HOUR / 2)
         live.obey(order(trap, LinerChanged, "c"))
         burst(trap, live, small(4, first=30))
-    assert (trap.total, liners(trap)) == (14, [(1, "first"), (2, reason)])
+    assert (trap.total, trap.liners()) == (14, [(1, "first"), (2, reason)])

@@ -53,14 +53,14 @@ def photo(path, **exif_tags):
         ("2024-10-15_13-9-1", "2024-10-15 11:09:01"),
         ("1704456000", "2024-01-05 12:00:00"),
         ("cam1_1704456000250", "2024-01-05 12:00:00.250"),
-        ("1999999999", MODIFIED),
-        ("IMG_0107", MODIFIED),
-        ("20249999", MODIFIED),
-        ("01-02-2024", MODIFIED),
+        ("1999999999", None),
+        ("IMG_0107", None),
+        ("20249999", None),
+        ("01-02-2024", None),
     ],
 )
-def test_time_from_the_name_else_from_the_file(tmp_path, name, expected):
-    assert capture_time(photo(tmp_path / f"{name}.jpg"), AMSTERDAM) == utc(expected)
+def test_time_from_the_name(tmp_path, name, expected):
+    assert capture_time(photo(tmp_path / f"{name}.jpg"), AMSTERDAM) == (expected and utc(expected))
 
 
 @pytest.mark.parametrize(

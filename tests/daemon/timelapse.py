@@ -41,7 +41,7 @@ class Card:
         self._random = np.random.default_rng(seed)
         self.full = cv2.resize(Photo.open(photo).pixels(), None, None, scale, scale, cv2.INTER_AREA)
         self.boxes = self._random.permutation(labelled_boxes(photo) * scale).round().astype(int).clip(0)
-        self._noise = self._random.normal(0, 2, (len(self.full) + 64, *self.full.shape[1:])).astype(np.int8)
+        self._noise = self._random.normal(0, 2, 1_000_003).astype(np.int8)
 
     def with_insects(self, count):
         """Each box beyond the first `count` gets the colour around it, with a soft edge."""
@@ -84,7 +84,7 @@ class Card:
         if random.random() < weather.shadows:
             light[cv2.resize(random.random((4, 4)), (48, 48), interpolation=cv2.INTER_CUBIC) > 0.5] *= 0.6
         light = cv2.resize((200 * light).astype(np.uint8), (width, height))
-        noise = self._noise[random.integers(64) :][:height]
+        noise = np.resize(self._noise.ravel()[random.integers(10_000) :], pixels.shape)
         pixels = cv2.add(cv2.multiply(pixels, light, scale=1 / 200), noise, dtype=cv2.CV_8U)
         return simplejpeg.encode_jpeg(pixels, int(random.integers(80, 93)), colorsubsampling="420"), matrix
 

@@ -3,13 +3,17 @@ from contextlib import closing
 from importlib.resources import files
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import inspect, text
+from sqlalchemy import create_engine, insert, inspect, select, text
 
 from hub.feeding import feed, lived, summary_of
+from support import unpack_released
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_hub.database import Database
+from trapwatch_edge.storage import open_ledger
+from trapwatch_hub.database import Database, migration_config
+from trapwatch_hub.intake.reading import Delivery
 from trapwatch_hub.schema import metadata
 
 RELEASED = {"0001_first_schema.py": "c6aec613d13aaf09"}
@@ -45,6 +49,42 @@ def test_no_released_migration_was_edited():
     folder = files("trapwatch_hub") / "migrations" / "versions"
     for name, digest in RELEASED.items():
         assert hashlib.sha256((folder / name).read_text().encode()).hexdigest()[:16] == digest
+
+
+def test_a_database_of_the_first_release_opens_whole_and_takes_its_traps_outbox(location, tmp_path):
+    old = create_engine(f"sqlite:///{unpack_released('hub-0001.sqlite', tmp_path / 'old.db')}")
+    tables = [table for table in metadata.sorted_tables if inspect(old).has_table(table.name)]
+    with old.connect() as db:
+        rows = {table: db.execute(select(table)).all() for table in tables}
+    old.dispose()
+    if location.startswith("postgresql"):
+        with closing(Database(location)) as server, server.writing() as db:
+            metadata.drop_all(db)
+            db.execute(text("DROP TABLE alembic_version"))
+            command.upgrade(migration_config(db), "0001")
+            db.execute(text("DELETE FROM identity"))
+            for table in filter(rows.get, tables):
+                db.execute(insert(table), [row._asdict() for row in rows[table]])
+                if "number" in table.c:
+                    db.execute(text(f"SELECT setval('{table.name}_number_seq', 1000)"))
+    else:
+        location = str(tmp_path / "old.db")
+
+    with closing(Database(location)) as database:
+        with database.reading() as db:
+            assert {table: db.execute(select(table)).all() for table in tables} == rows
+        assert (summary_of(database, "old").missing, summary_of(database, "old").status) == (
+            2,
+            "over threshold",
+        )
+        unpack_released("ledger-1.sqlite", tmp_path / "ledger.sqlite")
+        with open_ledger(tmp_path, "old") as ledger:
+            waiting = ledger.outbox.waiting(10, [], [])
+            feed(database, *(Delivery(f"trapwatch/old/{row.kind}", row.payload.encode()) for row in waiting))
+            assert (summary_of(database, "old").totals, summary_of(database, "old").missing) == (
+                ledger.catches.totals(),
+                0,
+            )
 
 
 def test_opening_it_again_keeps_everything(database, location):

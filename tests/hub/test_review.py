@@ -91,6 +91,28 @@ def test_a_later_revision_holds_and_is_not_taken_for_a_persons(hub):
     assert (catch["label"], catch["review"]) == ("unknown", None)
 
 
+def test_a_traps_own_revisions_count_in_any_order_but_never_against_a_person(either_hub):
+    hub, trap = either_hub, lived("a", [2])
+    hub.hear(trap)
+    reviewed, other = hub.get("/api/traps/a/catches")
+    hub.review([reviewed], "Macrolophus")
+    steps = [("debris", "debris", "gone"), ("unknown", "other", "back")]
+    own = [
+        trap.add(
+            Revision, utc_now(), catch=catch["id"], label=label, role=role, version=version, reason=reason
+        )
+        for catch in (reviewed, other)
+        for version, (label, role, reason) in enumerate(steps, start=1)
+    ]
+    for revision in reversed(own):
+        feed(hub.database, revision)
+    assert hub.totals()["a"] == {"Macrolophus": 1, "unknown": 1}
+    assert hub.get("/api/traps/a")["commands_waiting"]
+    answer = {"catch": reviewed["id"], "label": "Macrolophus", "role": "beneficial", "correction": 1}
+    feed(hub.database, trap.add(Revision, utc_now(), version=3, **answer))
+    assert not hub.get("/api/traps/a")["commands_waiting"] and hub.get("/api/traps/a/catches")[0]["review"]
+
+
 def test_a_bad_review_changes_nothing(either_hub):
     hub = either_hub
     hub.hear(lived("a", [2]))

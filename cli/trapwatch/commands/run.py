@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from trapwatch_edge.daemon import frames_of, run_daemon
-    from trapwatch_edge.inference.model_file import load_at_start
+    from trapwatch_edge.model_file import load_at_start
 
     unwind_on_stop()
     settings = settings_from(args)

@@ -112,7 +112,7 @@ class Bundle:
                     raise TrapwatchError(f"{path}: {name} refers to a file outside the bundle")
         return cls(manifest, files)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, mode: int = 0o666) -> None:
         """Write it in one step, so that a trap never reads half a bundle."""
         checksums = {name: _checksum(content) for name, content in self.files.items()}
         manifest = self.manifest.model_copy(update={"checksums": checksums}).model_dump_json(indent=2)
@@ -121,7 +121,7 @@ class Bundle:
         with zipfile.ZipFile(packed, "w") as archive:
             for name, content in {_MANIFEST: manifest.encode(), **self.files}.items():
                 archive.writestr(zipfile.ZipInfo(name), content)
-        write_atomically(path, packed.getvalue())
+        write_atomically(path, packed.getvalue(), mode)
 
 
 def _unpack(archive: zipfile.ZipFile, name: str, most: int) -> bytes:

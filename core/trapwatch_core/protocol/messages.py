@@ -87,6 +87,14 @@ class Revision(Event):
     label: str
     role: str  # a catch that turns out to be debris no longer counts
     version: int
+    # By a person; or the trap has a better label, saw it leave, saw it again, or had counted it before.
+    reason: Literal["corrected", "relabelled", "gone", "back", "duplicate"] = "corrected"
+    correction: int | None = None  # the version in the command that it answers, which may be lower
+
+    @property
+    def answers(self) -> int:
+        """The version of the correction that this answers, or 0 for the trap's own revision."""
+        return (self.correction or self.version) if self.reason == "corrected" else 0
 
 
 class Observation(Event):
@@ -107,7 +115,7 @@ class Alert(Event):
     kind = "alert"
 
     type: RuleType = "count"
-    rule: str  # of a service alert: blind, liner-full, liner-due, lure-due or disk-low
+    rule: str  # of a service alert: blind, liner-full, liner-due, lure-due, disk-low or ledger-lost
     label: str | None  # None when the rule counts a whole role
     role: str | None  # None for a service alert
     count: int
@@ -143,6 +151,7 @@ class Health(BaseModel):
     service: list[str] = []  # the service alerts that are raised
     delivery: list[str] = []  # what the broker refuses
     camera_restarts: int = 0  # in this run
+    date_warning: str | None = None  # about a photo of the last week with no date, or a distrusted one
 
 
 class State(Message):
@@ -160,6 +169,8 @@ class State(Message):
     health: Health
     epoch: str
     last_seq: int
+    client: str | None = None  # its name at the broker, which tells two traps with one id apart
+    host: str | None = None  # the name of its computer
     timezone: str = "UTC"  # of the trap's days and weeks
     latitude: float | None = None
     longitude: float | None = None
@@ -175,7 +186,7 @@ class LabelledBox(BaseModel):
 class Snapshot(Message):
     kind = "snapshot"
 
-    image: str  # a small JPEG of the whole frame, in base64
+    image: str  # a small JPEG of the frame in base64, black outside the region
     width: int  # of the frame, in whose pixels the boxes are
     height: int
     boxes: list[LabelledBox]
@@ -197,7 +208,7 @@ class Resend(Command):
 
 
 class Correct(Command):
-    """Answered by a revision, unless the catch already has this version or a higher one."""
+    """Answered by a revision, unless a correction with this version or a higher one came before."""
 
     action: Literal["correct"] = "correct"
     catch: str

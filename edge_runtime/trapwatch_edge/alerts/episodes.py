@@ -1,16 +1,34 @@
 """Raises one alert for each episode of a rule, and clears it. All of it is in the caller's transaction."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from datetime import datetime
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
-from trapwatch_core.protocol.messages import RuleState
+from trapwatch_core.protocol.messages import Alert, RuleState
+from trapwatch_core.protocol.windows import parse_window
 from trapwatch_edge.alerts.rules import Rule, default_rules, resolve_rules
 from trapwatch_edge.storage import Ledger
 from trapwatch_edge.trap_settings import TrapSettings
 
+_OUTBREAK_COUNT = 10
+_OUTBREAK_STARTS, _OUTBREAK_LASTS = 3, 1.5  # times the catch of the span before
+_WEEK = timedelta(days=7)
 
-class Alarm:
+
+class _Standing(NamedTuple):
+    """A rule with its count."""
+
+    key: str
+    state: RuleState
+    message: str
+
+    @property
+    def is_reached(self) -> bool:
+        return self.state.count >= self.state.threshold
+
+
+class Alerts:
     def __init__(self, settings: TrapSettings, roles: Mapping[str, str], ledger: Ledger) -> None:
         """Raises TrapwatchError if the rules do not fit these roles."""
         self._rules = resolve_rules(settings.rules, roles)
@@ -27,66 +45,103 @@ class Alarm:
             **{label: role for label, role in others if label not in self._model_roles},
         }
 
-    def clear_lapsed(self, now: datetime) -> None:
-        """Call before adding a frame's catches: after a whole window with none, they start a new episode."""
-        raised, roles = self._ledger.open_alerts(), self.roles()
-        for rule, counts in self._counts(now, roles) if raised else ():
-            if rule.key in raised and rule.count(counts, roles) == 0:
-                self._announce(rule, now, counts, roles)
-
-    def check(self, now: datetime) -> None:
-        raised, roles = self._ledger.open_alerts(), self.roles()
-        counted = list(self._counts(now, roles))
-        for key in sorted(raised.keys() - {rule.key for rule, _ in counted}):
-            if raised[key].type != "service":
-                cleared = {"state": "cleared", "message": f"the rule '{raised[key].rule}' was removed"}
-                self._ledger.add_alert(key, now, **raised[key].model_dump(exclude={"time"}) | cleared)
-        for rule, counts in counted:
-            is_reached = _is_reached(rule, counts, roles)
-            if is_reached == (rule.key in raised):
-                continue
-            # An episode does not end for the one frame that its next catch waits to be confirmed.
-            if not is_reached and rule.count(counts, roles):
-                expected = Counter(counts) + Counter(self._ledger.suspects.in_view())
-                if _is_reached(rule, expected, roles):
-                    continue
-            self._announce(rule, now, counts, roles)
+    def check(self, now: datetime, waiting: Callable[[], Counter[str]]) -> None:
+        """`waiting` gives the insects that the next frame will probably confirm."""
+        self._end_seasons(now)
+        standings = list(self._standings(now))
+        if self._follow_edits(standings, now):
+            standings = list(self._standings(now))
+        raised = self._ledger.open_alerts()
+        changed = [one for one in standings if one.is_reached != (one.key in raised)]
+        # An episode does not end for the one frame that its next catch waits to be confirmed.
+        is_ending = any(not one.is_reached for one in changed)
+        held = {one.key for one in self._standings(now, waiting()) if one.is_reached} if is_ending else set()
+        for key, state, message in changed:
+            fields = state.model_dump(exclude={"raised"})
+            if key not in raised:
+                self._ledger.add_alert(key, now, state="raised", message=message, **fields)
+            elif key not in held:
+                fields["rule"] = raised[key].rule  # its name before any edit, by which receivers know it
+                self._ledger.add_alert(key, now, state="cleared", message=message, **fields)
 
     def states(self, now: datetime) -> list[RuleState]:
-        raised, roles = self._ledger.open_alerts(), self.roles()
-        return [
-            RuleState.model_validate(_fields(rule, counts, roles) | {"raised": rule.key in raised})
-            for rule, counts in self._counts(now, roles)
-        ]
+        """An outbreak's threshold moves with the catch, so it is shown only while it is raised."""
+        return [one.state for one in self._standings(now) if one.state.raised or not _is_outbreak(one.state)]
 
-    def _counts(self, now: datetime, roles: Mapping[str, str]) -> Iterator[tuple[Rule, dict[str, int]]]:
-        """Each rule, with the catches in its window."""
-        since: dict[datetime, dict[str, int]] = {}
+    def _end_seasons(self, now: datetime) -> None:
+        """A new season's first catch is news, even if no frame between the two seasons showed none."""
+        raised = self._ledger.open_alerts()
+        for rule in self._rules:
+            if rule.settings.type == "first" and (alert := raised.get(rule.key)):
+                start = rule.season_start(now, self._zone) + timedelta.resolution
+                if alert.time < start:
+                    ended = {
+                        "state": "cleared",
+                        "count": 0,
+                        "message": f"{rule.subject}: a new season has begun",
+                    }
+                    self._ledger.add_alert(
+                        rule.key, start, **alert.model_dump(exclude={"time", "id"}) | ended
+                    )
+
+    def _follow_edits(self, standings: list[_Standing], now: datetime) -> bool:
+        """An alert whose rule was edited goes on under the new one. Returns whether there were any."""
+        raised = self._ledger.open_alerts()
+        free = sorted((one for one in standings if one.key not in raised), key=lambda one: not one.is_reached)
+        keys = {one.key for one in standings}
+        orphans = {key: alert for key, alert in raised.items() if key not in keys and alert.type != "service"}
+        for key, alert in orphans.items():
+            if heir := next((one for one in free if _subject(one.state) == _subject(alert)), None):
+                free.remove(heir)
+                self._ledger.rename_alert(key, heir.key)
+            else:
+                cleared = {"state": "cleared", "message": f"the rule '{alert.rule}' was removed"}
+                self._ledger.add_alert(key, now, **alert.model_dump(exclude={"time", "id"}) | cleared)
+        return bool(orphans)
+
+    def _standings(self, now: datetime, extra: Counter[str] | None = None) -> Iterator[_Standing]:
+        raised, roles, catches = self._ledger.open_alerts(), self.roles(), self._ledger.catches
         for rule in default_rules(roles) if self._has_defaults else self._rules:
-            start = rule.start(now, self._zone)
-            if start not in since:
-                since[start] = self._ledger.catches.between(start, now)
-            yield rule, since[start]
+            if rule.settings.type == "first":
+                counts = Counter(catches.between(rule.season_start(now, self._zone), now))
+            else:
+                counts = Counter(catches.in_window(parse_window(rule.settings.window), now))
+            counts.update(extra)
+            state = RuleState(
+                type=rule.settings.type,
+                rule=rule.name,
+                label=rule.label,
+                role=rule.role,
+                count=rule.count(counts, roles),
+                threshold=rule.threshold(counts, roles),
+                window=rule.window,
+                raised=rule.key in raised,
+            )
+            yield _Standing(rule.key, state, rule.message(counts, roles))
+            if self._has_defaults and (first := raised.get(rule.key)):
+                yield self._outbreak(rule, state, now, now - first.time, f"{rule.key}, outbreak" in raised)
 
-    def _announce(
-        self, rule: Rule, now: datetime, counts: Mapping[str, int], roles: Mapping[str, str]
-    ) -> None:
-        state = "raised" if _is_reached(rule, counts, roles) else "cleared"
-        fields = _fields(rule, counts, roles)
-        self._ledger.add_alert(rule.key, now, state=state, message=rule.message(counts, roles), **fields)
+    def _outbreak(
+        self, rule: Rule, first: RuleState, now: datetime, age: timedelta, is_raised: bool
+    ) -> _Standing:
+        """A trickle keeps the first-catch alert raised for good, so a sharp rise gets an alert of its own."""
+
+        def caught(span: timedelta) -> int:
+            return self._ledger.catches.in_window(span, now).get(str(rule.label), 0)
+
+        lately = caught(min(max(age, timedelta(0)) / 2, _WEEK))
+        before = caught(min(age + timedelta(days=1), 2 * _WEEK)) - lately
+        needed = max(_OUTBREAK_COUNT, round((_OUTBREAK_LASTS if is_raised else _OUTBREAK_STARTS) * before))
+        name, threshold = f"{rule.subject}: outbreak", first.count - lately + needed
+        state = first.model_copy(update={"rule": name, "threshold": threshold, "raised": is_raised})
+        trend = "rising fast" if lately >= needed else "no longer rising fast"
+        message = f"{rule.subject}: {first.count} caught in {first.window}, and {trend}"
+        return _Standing(f"{rule.key}, outbreak", state, message)
 
 
-def _is_reached(rule: Rule, counts: Mapping[str, int], roles: Mapping[str, str]) -> bool:
-    return rule.count(counts, roles) >= rule.threshold(counts, roles)
+def _subject(rule: RuleState | Alert) -> tuple[object, ...]:
+    return rule.type, rule.label or rule.role, _is_outbreak(rule)
 
 
-def _fields(rule: Rule, counts: Mapping[str, int], roles: Mapping[str, str]) -> dict[str, object]:
-    return {
-        "type": rule.settings.type,
-        "rule": rule.name,
-        "label": rule.label,
-        "role": rule.role,
-        "count": rule.count(counts, roles),
-        "threshold": rule.threshold(counts, roles),
-        "window": rule.window,
-    }
+def _is_outbreak(rule: RuleState | Alert) -> bool:
+    return rule.rule.endswith(": outbreak")

@@ -1,39 +1,41 @@
 """Service alerts: the trap needs a visit. All of it is in the caller's transaction."""
 
 from datetime import datetime, timedelta
+from typing import ClassVar
 
 from pydantic import BaseModel
 
 from trapwatch_core.protocol.windows import parse_window
-from trapwatch_edge.observation import Watch
 from trapwatch_edge.storage import Ledger
+from trapwatch_edge.storage.coverage import Coverage
+from trapwatch_edge.storage.ledger import LostLedger
 from trapwatch_edge.trap_settings import ServiceSettings
 
 _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
 _RELIEF = 0.8  # a measured value must get this far back from its limit, or noise would repeat the alert
-MEGABYTE = 1_000_000
+_MEGABYTE = 1_000_000
+_SPARE_BYTES = 4 * _MEGABYTE  # kept free inside the ledger for counts, when the disk is low
 
 
 class Lure(BaseModel):
+    key: ClassVar[str] = "lure"
+
     since: datetime | None = None
 
 
-class Service:
+class Maintenance:
     def __init__(self, settings: ServiceSettings, ledger: Ledger) -> None:
         self._settings = settings
         self._ledger = ledger
 
-    def raised(self) -> list[str]:
-        return [alert.rule for alert in self._ledger.open_alerts().values() if alert.type == "service"]
-
-    def check_sight(self, now: datetime, watch: Watch, overdue_since: datetime | None = None) -> None:
+    def check_sight(self, now: datetime, coverage: Coverage, overdue_since: datetime | None = None) -> None:
         """`overdue_since` is when the next frame should have come."""
-        since = min(filter(None, (watch.blind_since, overdue_since)), default=now)
+        since = min(filter(None, (coverage.blind_since, overdue_since)), default=now)
         blind_for, limit = max(now - since, timedelta(0)), parse_window(self._settings.blind_after)
         # Only a frame in which it can see ends this; a restart does not.
-        is_seeing = watch.blind is None and overdue_since is None
+        is_seeing = coverage.blind is None and overdue_since is None
         is_blind = blind_for >= limit or (self._ledger.is_raised("blind") and not is_seeing)
-        problem = f"the trap has not seen for {_spelt(blind_for)}: {watch.blind or 'no frames arrive'}"
+        problem = f"the trap has not seen for {_spelt(blind_for)}: {coverage.blind or 'no frames arrive'}"
         message = problem if is_blind else "the trap can see again"
         self._set(
             "blind", now, is_blind, blind_for // _HOUR, limit // _HOUR, message, self._settings.blind_after
@@ -48,6 +50,7 @@ class Service:
 
     def check_ages(self, now: datetime) -> None:
         liner, lure = self._ledger.liners.current(), self._ledger.note(Lure)
+        self.check_ledger(now)
         if liner:
             self._check_age("liner", now, liner.since, self._settings.liner_every)
         if liner and not lure.since:  # the first lure goes in with the first liner
@@ -58,13 +61,23 @@ class Service:
     def change_lure(self, time: datetime) -> None:
         self._ledger.keep(Lure(since=time))
 
-    def check_disk(self, now: datetime) -> bool:
-        """Whether it is low."""
-        free, limit = self._ledger.free_disk_bytes() // MEGABYTE, self._settings.disk_low_mb
+    def check_disk(self, now: datetime) -> None:
+        free, limit = self._ledger.free_disk_bytes() // _MEGABYTE, self._settings.disk_low_mb
         is_low = free * (_RELIEF if self._ledger.is_raised("disk-low") else 1) < limit
         message = f"{free} MB of the disk is free" + (": counting stops when it is full" if is_low else "")
         self._set("disk-low", now, is_low, free, limit, message)
-        return is_low
+        catches = self._ledger.catches
+        if is_low and (lack := _SPARE_BYTES - catches.spare_bytes()) > 0:
+            catches.prune_pictures(catches.picture_bytes() - lack)
+
+    def check_ledger(self, now: datetime) -> None:
+        """After a ledger was lost, what is on the liner is counted again. The next liner puts that right."""
+        reason, liner = self._ledger.note(LostLedger).reason, self._ledger.liners.current()
+        is_lost = bool(reason) and (liner is None or liner.number == 1)
+        problem = (
+            f"the ledger was damaged ({reason}) and a new one was started: the liner may be counted again"
+        )
+        self._set("ledger-lost", now, is_lost, 0, 0, problem if is_lost else "the counts are whole again")
 
     def _check_age(self, part: str, now: datetime, since: datetime, every: str | None) -> None:
         alert = self._ledger.open_alerts().get(f"{part}-due") if every else None

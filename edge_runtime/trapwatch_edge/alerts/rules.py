@@ -42,10 +42,8 @@ class Rule:
         subject = f"label {self.label}" if self.label else f"role {self.role}"
         return f"{subject}, {self._condition(f'{parse_window(self.settings.window).total_seconds()} s')}"
 
-    def start(self, now: datetime, zone: tzinfo | None) -> datetime:
-        """The catches after this count."""
-        if self.settings.type != "first":
-            return now - parse_window(self.settings.window)
+    def season_start(self, now: datetime, zone: tzinfo | None) -> datetime:
+        """The catches after this count toward a rule of type `first`."""
         today = now.astimezone(zone).date()
         day = date.fromisoformat(f"{today.year:04}-{self.settings.season_starts}")
         day = day if day <= today else day.replace(year=today.year - 1)

@@ -1,4 +1,4 @@
-"""When a picture was taken: from EXIF, else the file name, else the modification time."""
+"""When a picture was taken: from EXIF, else from its name."""
 
 import re
 import time
@@ -39,9 +39,9 @@ _ONLY_A_CLOCK = re.compile(r"\d\d([-_.:])\d\d\1\d\d(?!\d)")
 _UNIX_TIME = re.compile(r"(?:^|[-_ ])(1[3-9]\d{8})(?:\.?(\d{3}|\d{6}))?$")  # 2011 to 2033
 
 
-def capture_time(photo: Path, zone: tzinfo | None) -> datetime:
+def capture_time(photo: Path, zone: tzinfo | None) -> datetime | None:
     """`zone` is for times that name none; None is the system's."""
-    return _exif_time(photo, zone) or time_in_name(photo, zone) or modification_time(photo)
+    return _exif_time(photo, zone) or time_in_name(photo, zone)
 
 
 def time_in_name(path: Path, zone: tzinfo | None) -> datetime | None:

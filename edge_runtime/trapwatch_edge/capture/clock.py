@@ -8,7 +8,7 @@ everything that was dated by the wrong clock is moved along with it.
 import time
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel
 
@@ -17,7 +17,7 @@ Record = TypeVar("Record", bound=BaseModel)
 _DAWN = datetime(1900, 1, 1, tzinfo=timezone.utc)
 _EARLIEST = datetime(2002, 1, 1, tzinfo=timezone.utc)  # unset clocks start in 1970, 1980 or 2000
 _DRIFT = timedelta(minutes=1)  # a larger step is a jump
-_MOMENT = timedelta(seconds=1)
+MOMENT = timedelta(seconds=1)
 # A clock that stays behind the ledger for this long is right, and the ledger was ahead.
 _PATIENCE = timedelta(days=1)
 
@@ -54,6 +54,8 @@ class Jump:
 class Dating(BaseModel):
     """What a clock has to remember through a restart."""
 
+    key: ClassVar[str] = "system_clock"
+
     last: datetime | None = None  # the time of the latest frame that it dated
     guessing_since: datetime | None = None
 
@@ -69,11 +71,10 @@ class Clock:
     floor: datetime = _DAWN  # the latest time before this run
 
     def read(self, wall: datetime, uptime: float) -> tuple["Clock", Jump | None]:
-        """For the computer's own clock."""
         guessing_since = self.dating.guessing_since
         if self.uptime is None:
             floor = self.dating.last or _DAWN
-            began = guess = max(wall, floor + _MOMENT)
+            began = guess = max(wall, floor + MOMENT)
         else:
             floor, began = self.floor, self.began
             guess = self.time + timedelta(seconds=uptime - self.uptime)
@@ -84,29 +85,14 @@ class Clock:
 
         jump = None
         if guessing_since and self.uptime is None:  # restarted since, so how long ago is not known
-            guess = floor + _MOMENT
+            guess = floor + MOMENT
         if abs(wall - guess) > _DRIFT:
             # What a good clock dated before it was lost stays as it is.
             start = _DAWN if is_behind else guessing_since or began
-            jump = Jump(start - _MOMENT / 2, guess, wall - guess)
+            jump = Jump(start - MOMENT / 2, guess, wall - guess)
             began, floor = (_DAWN, _DAWN) if is_behind else (min(began + jump.by, wall), floor)
         dating = Dating(last=self.dating.last)
         return Clock(jump.applied_to(dating) if jump else dating, wall, uptime, began, floor), jump
-
-    def read_photo(self, taken: datetime) -> tuple["Clock", Jump | None]:
-        """For a photo that brings its own time. The first with a real date dates those before it."""
-        last, guessing_since = self.dating.last, self.dating.guessing_since
-        if is_set(taken):
-            jump = None
-            if last and guessing_since and taken > last + _MOMENT:
-                jump = Jump(guessing_since, last, taken - last - _MOMENT)
-            return Clock(Dating(last=last), taken), jump
-        # An unset clock still counts the seconds since boot.
-        uptime = taken.timestamp()
-        guess = max(taken, (last or _DAWN) + _MOMENT)
-        if self.uptime is not None and uptime >= self.uptime:
-            guess = self.time + timedelta(seconds=uptime - self.uptime)
-        return Clock(Dating(last=last, guessing_since=guessing_since or guess), guess, uptime), None
 
     def with_frame(self) -> "Clock":
         """The last reading dated a frame."""

@@ -2,10 +2,9 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone, tzinfo
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta, tzinfo
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +14,8 @@ import numpy as np
 from trapwatch_core.arrays import Pixels
 from trapwatch_core.errors import PhotoError, TrapwatchError
 from trapwatch_core.vision.photos import PHOTO_SUFFIXES, Photo, photos_in, read_photo_file
-from trapwatch_edge.capture.capture_time import capture_time, modification_time, time_in_name
+from trapwatch_edge.capture.capture_time import modification_time, time_in_name
+from trapwatch_edge.capture.order import DatedFile, in_capture_order
 
 PAUSE_SECONDS = 0.2
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
@@ -29,6 +29,7 @@ class Frame:
     load: Callable[[], Photo]  # not called for a frame that has been seen before
     uptime: float | None = None  # CLOCK_BOOTTIME at capture, in seconds; None for a replay
     expect_next: timedelta | None = None  # how long until the next planned capture
+    has_own_date: bool = True  # otherwise `time` is when its file was modified
 
     @classmethod
     def from_pixels(cls, name: str, time: datetime, rgb: Pixels) -> "Frame":
@@ -64,21 +65,11 @@ def replay(source: Path, zone: tzinfo | None) -> Frames:
 
 
 def _photo_frames(paths: list[Path], zone: tzinfo | None) -> Frames:
-    for path, time in in_capture_order(paths, zone):
-        yield read_frame(path, time)
+    yield from map(read_frame, in_capture_order(paths, zone))
 
 
-def in_capture_order(paths: list[Path], zone: tzinfo | None) -> list[tuple[Path, datetime]]:
-    timed = []
-    for path in paths:
-        try:
-            timed.append((path, capture_time(path, zone)))
-        except OSError:  # reading it will say why
-            timed.append((path, datetime.fromtimestamp(0, timezone.utc)))
-    return sorted(timed, key=lambda photo: (photo[1], _natural_order(photo[0])))
-
-
-def read_frame(path: Path, time: datetime, may_be_unfinished: bool = False) -> Frame | PhotoError:
+def read_frame(file: DatedFile, may_be_unfinished: bool = False) -> Frame | PhotoError:
+    path = file.path
     try:
         data = read_photo_file(path)
     except PhotoError as error:
@@ -89,9 +80,8 @@ def read_frame(path: Path, time: datetime, may_be_unfinished: bool = False) -> F
         data.rfind(_JPEG_END) < data.rfind(_JPEG_SCAN) if data.startswith(_JPEG_START) else may_be_unfinished
     ):
         return PhotoError(f"{path}: truncated or damaged image (it ends in zeros)")
-    return Frame(
-        str(path), time, hashlib.sha256(data).hexdigest(), partial(Photo.from_bytes, data, str(path))
-    )
+    digest, load = hashlib.sha256(data).hexdigest(), partial(Photo.from_bytes, data, str(path))
+    return Frame(str(path), file.time, digest, load, has_own_date=file.taken is not None)
 
 
 class Stamp(NamedTuple):
@@ -111,11 +101,6 @@ def stamp_of(path: Path) -> Stamp | None:
     return Stamp(status.st_ino, status.st_size, status.st_mtime, status.st_ctime)
 
 
-def _natural_order(path: Path) -> str:
-    """Puts 9.jpg before 10.jpg."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), str(path))
-
-
 def _video_frames(path: Path, zone: tzinfo | None) -> Frames:
     # OpenCV and FFmpeg would print several lines about a bad file, next to our one.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
@@ -128,13 +113,14 @@ def _video_frames(path: Path, zone: tzinfo | None) -> Frames:
         promised = max(0, int(video.get(cv2.CAP_PROP_FRAME_COUNT)))
         # A file was last written to when its recording ended.
         length = timedelta(seconds=promised / rate if rate > 0 else 0)
-        start = time_in_name(path, zone) or modification_time(path) - length
+        named = time_in_name(path, zone)
+        start = named or modification_time(path) - length
         count = 0
         while (read := video.read())[0]:
             count += 1
             time = start + timedelta(milliseconds=video.get(cv2.CAP_PROP_POS_MSEC))
             rgb = np.asarray(cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB), np.uint8)
-            yield Frame.from_pixels(f"{path} frame {count}", time, rgb)
+            yield replace(Frame.from_pixels(f"{path} frame {count}", time, rgb), has_own_date=bool(named))
     finally:
         video.release()
     if count == 0:

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from trapwatch_core.errors import PhotoError
 from trapwatch_core.vision.photos import photos_in
+from trapwatch_edge.capture.order import in_capture_order
 from trapwatch_edge.capture.sources import (
     PAUSE_SECONDS,
     Frame,
     Missed,
     Stamp,
-    in_capture_order,
     read_frame,
     stamp_of,
 )
@@ -87,10 +87,10 @@ class WatchedFolder:
         ready = settled | {path for path in overdue if path.suffix.lower() in (".jpg", ".jpeg")}
         with long_task():
             in_order = in_capture_order(list(ready), self._zone)
-        for path, taken in in_order:
-            file = self._files[path]
+        for dated in in_order:
+            path, file = dated.path, self._files[dated.path]
             may_be_unfinished = file.is_new and now - file.since < _STALLED_SECONDS
-            frame = read_frame(path, taken, may_be_unfinished)
+            frame = read_frame(dated, may_be_unfinished)
             if stamp_of(path) != file.stamp or (may_be_unfinished and not _is_whole(frame)):
                 continue
             file.is_done = True  # until it changes

@@ -53,7 +53,7 @@ class Publisher:
         self._topic = partial(topic_for, settings.topic_prefix, outbox.trap)
         self._will = Publication(self._topic(AVAILABILITY), OFFLINE, retain=True)
         # With the same client id, the broker drops a dead connection of ours before it takes this one.
-        dial = partial(connect, address, f"tw{outbox.epoch}", self._will, settings.login, keep_session=True)
+        dial = partial(connect, address, outbox.client, self._will, settings.login, keep_session=True)
         self._birth_topic = f"{settings.discovery_prefix}/status"  # where Home Assistant says that it is back
         self._link = Link(dial, [self._topic(Command.kind), *[self._birth_topic] * settings.home_assistant])
         self._backoff = Backoff()

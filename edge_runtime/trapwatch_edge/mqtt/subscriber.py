@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _KINDS: dict[str, type[Message]] = {model.kind: model for model in (Catch, Revision, Alert, Liner, State)}
 _JSON_OBJECT = TypeAdapter(dict[str, JsonValue])
+_TAKEN_BACK = {"gone": "no longer counts", "duplicate": "was counted before"}
 _LONGEST_LINE = 400
 _IDS_REMEMBERED = 10_000
 
@@ -122,7 +123,8 @@ class Narrator:
         if isinstance(content, Catch) and self._is_new(trap, content.id):
             return f"catch: {content.label} ({content.role}, {content.confidence:.0%} sure)"
         if isinstance(content, Revision) and self._is_new(trap, content.id):
-            return f"revision: {content.catch} is {content.label} ({content.role})"
+            verdict = _TAKEN_BACK.get(content.reason, f"is {content.label} ({content.role})")
+            return f"revision: {content.catch} {verdict}"
         if isinstance(content, Alert) and self._is_new(trap, content.id):
             return f"{'ALERT' if content.state == 'raised' else 'alert cleared'}: {content.message}"
         if isinstance(content, Liner) and self._is_new(trap, content.id):

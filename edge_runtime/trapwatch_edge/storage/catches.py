@@ -8,9 +8,10 @@ from trapwatch_core.protocol.messages import Catch, Revision
 from trapwatch_edge.capture.clock import Jump
 from trapwatch_edge.storage.database import TICK, ticks
 from trapwatch_edge.storage.outbox import Outbox
-from trapwatch_edge.storage.suspects import Find
+from trapwatch_edge.tracking.state import Caught, Revised
 
 _DAY = timedelta(days=1) // TICK
+_MOST_EARLY = timedelta(hours=12)
 _BYTES = ("picture_bytes", 0, "")
 
 
@@ -19,37 +20,52 @@ class Catches:
         self._run = database.execute
         self._outbox = outbox
 
-    def add(self, find: Find, liner: int) -> None:
-        catch = self._outbox.add(Catch, liner=liner, **find.model_dump(exclude={"mark"}))
+    def add(self, event: Caught) -> None:
+        sighting, label = event.sighting, event.label
+        catch = self._outbox.add(Catch, liner=event.liner, **dict(sighting), **dict(label))
+        times = ticks(catch.time), catch.arrived_after and ticks(catch.arrived_after)
         self._run(
-            "INSERT INTO catches (seq, mark, liner, time, label, picture_bytes) VALUES (?, ?, ?, ?, ?, ?)",
-            (catch.seq, find.mark, liner, ticks(find.time), find.label, len(find.crop)),
+            "INSERT INTO catches (seq, id, liner, time, arrived_after, label, picture_bytes) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (catch.seq, catch.id, event.liner, *times, label.label, len(catch.crop)),
         )
-        self._keep_role(find.label, find.role)
+        self._keep_role(label.label, label.role)
         self._tally(catch.seq, +1)
-        self._add_to(*_BYTES, len(find.crop))
+        self._add_to(*_BYTES, len(catch.crop))
+
+    def revise(self, event: Revised, now: datetime) -> None:
+        """The tracker has changed its mind. A label that a person gave stays."""
+        seq, version, corrected = self._versions(event.catch)
+        label, role = (event.label.label, event.label.role) if event.label else ("debris", "debris")
+        if not corrected:
+            self._relabel(
+                seq, now, catch=event.catch, label=label, role=role, version=version + 1, reason=event.reason
+            )
 
     def correct(self, catch_id: str, label: str, role: str, version: int, now: datetime) -> None:
-        """Does nothing to a catch that has this version already. Raises KeyError for one that is not here."""
-        seq = catch_id.rpartition("-")[2]
-        row = self._run("SELECT seq, version FROM catches WHERE seq = ?", (seq,)).fetchone()
-        if not row or catch_id != f"{self._outbox.epoch}-{row[0]}":
-            raise KeyError(catch_id)
-        if version > row[1]:
-            self._tally(row[0], -1)
-            counted_as = None if role == "debris" else label
-            self._run(
-                "UPDATE catches SET label = ?, version = ? WHERE seq = ?", (counted_as, version, row[0])
-            )
-            self._tally(row[0], +1)
-            self._keep_role(label, role)
-            self._outbox.add(Revision, now, catch=catch_id, label=label, role=role, version=version)
+        """A person's label, unless a later one has come. Raises KeyError for a catch that is not here."""
+        seq, current, corrected = self._versions(catch_id)
+        if version > corrected:
+            self._run("UPDATE catches SET corrected = ? WHERE seq = ?", (version, seq))
+            # The tracker may have used this version while the correction was on its way.
+            versions = {"version": max(version, current + 1), "correction": version}
+            self._relabel(seq, now, catch=catch_id, label=label, role=role, **versions)
+
+    def move(self, from_liner: int, to_liner: int) -> None:
+        for (seq,) in self._run("SELECT seq FROM catches WHERE liner = ?", (from_liner,)).fetchall():
+            self._tally(seq, -1)
+            self._run("UPDATE catches SET liner = ? WHERE seq = ?", (to_liner, seq))
+            self._tally(seq, +1)
 
     def redate(self, jump: Jump) -> None:
         query = "SELECT seq FROM catches WHERE time BETWEEN ? AND ?"
         for (seq,) in self._run(query, (ticks(jump.start), ticks(jump.end))).fetchall():
             self._tally(seq, -1)
-            self._run("UPDATE catches SET time = time + ? WHERE seq = ?", (jump.by // TICK, seq))
+            self._run(
+                "UPDATE catches SET time = time + :by, "
+                "arrived_after = arrived_after + :by * (arrived_after >= :start) WHERE seq = :seq",
+                {"by": jump.by // TICK, "start": ticks(jump.start), "seq": seq},
+            )
             self._tally(seq, +1)
 
     # Counts, by label
@@ -68,12 +84,27 @@ class Catches:
         counts.subtract(self._rest_of_day(ticks(end)))
         return dict(+counts)
 
+    def in_window(self, window: timedelta, end: datetime) -> dict[str, int]:
+        """As `between`, but a photo just inside the start adds nothing if it mostly shows the time before.
+
+        Otherwise a weekly photo that is an hour early would put two weeks of catches into one.
+        """
+        start = end - window
+        query = (
+            "SELECT label, count(*) FROM catches WHERE time > :start AND time <= :limit AND label NOTNULL "
+            "AND (arrived_after ISNULL OR arrived_after + time < 2 * :start) GROUP BY label"
+        )
+        early = self._run(
+            query, {"start": ticks(start), "limit": ticks(start + min(window / 12, _MOST_EARLY))}
+        )
+        return dict(Counter(self.between(start, end)) - Counter(dict(early)))
+
     def roles(self) -> dict[str, str]:
         """Of every label that a catch has had."""
         return dict(self._run("SELECT label, role FROM labels"))
 
-    def label_of(self, mark: int) -> str | None:
-        row = self._run("SELECT label FROM catches WHERE mark = ?", (mark,)).fetchone()
+    def label_of(self, catch_id: str) -> str | None:
+        row = self._run("SELECT label FROM catches WHERE id = ?", (catch_id,)).fetchone()
         return row[0] if row else None
 
     # Pictures
@@ -101,6 +132,25 @@ class Catches:
             self._run("INSERT INTO outbox VALUES (?, ?, ?, ?)", (seq, Catch.kind, delivered, bare.to_json()))
             self._run("UPDATE catches SET picture_bytes = 0 WHERE seq = ?", (seq,))
             self._add_to(*_BYTES, -size)
+
+    def _versions(self, catch_id: str) -> tuple[int, int, int]:
+        if not (
+            row := self._run(
+                "SELECT seq, version, corrected FROM catches WHERE id = ?", (catch_id,)
+            ).fetchone()
+        ):
+            raise KeyError(catch_id)
+        return row[0], row[1], row[2]
+
+    def _relabel(self, seq: int, now: datetime, **fields: object) -> None:
+        revision = self._outbox.add(Revision, now, **fields)
+        self._tally(seq, -1)
+        counted_as = None if revision.role == "debris" else revision.label
+        self._run(
+            "UPDATE catches SET label = ?, version = ? WHERE seq = ?", (counted_as, revision.version, seq)
+        )
+        self._tally(seq, +1)
+        self._keep_role(revision.label, revision.role)
 
     def _keep_role(self, label: str, role: str) -> None:
         self._run("INSERT OR REPLACE INTO labels VALUES (?, ?)", (label, role))

@@ -1,27 +1,45 @@
 """The ledger's parts, and its small tables: frames, notes, open alerts and commands."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, Protocol, TypeVar
 
 from pydantic import BaseModel
 
 from trapwatch_core.protocol.messages import EVENTS, Alert, Observation
 from trapwatch_edge.capture.clock import Jump
 from trapwatch_edge.capture.sources import Frame
-from trapwatch_edge.observation import Watch
 from trapwatch_edge.storage.catches import Catches
+from trapwatch_edge.storage.coverage import Coverage
 from trapwatch_edge.storage.liners import Liners
 from trapwatch_edge.storage.outbox import Outbox
-from trapwatch_edge.storage.suspects import Suspects
 
-Note = TypeVar("Note", bound=BaseModel)
+
+class Keyed(Protocol):
+    """A pydantic model that is stored under its `key`. A key never changes, whatever the class is called."""
+
+    key: ClassVar[str]
+
+    def model_dump_json(self) -> str: ...
+
+    @classmethod
+    def model_validate_json(cls: type["Note"], json_data: str, /) -> "Note": ...
+
+
+Note = TypeVar("Note", bound=Keyed)
 
 _LIVE_FRAMES_KEPT = 1000
 _COMMANDS_SHOWN = 100
+
+
+class LostLedger(BaseModel):
+    key: ClassVar[str] = "lost_ledger"
+
+    reason: str | None = None  # why the ledger before this one was set aside
 
 
 class Ledger:
@@ -32,7 +50,6 @@ class Ledger:
         self._folder = folder
         self.outbox = outbox
         self.catches = Catches(database, outbox)
-        self.suspects = Suspects(database)
         self.liners = Liners(database, outbox)
 
     def transaction(self) -> AbstractContextManager[object]:
@@ -42,14 +59,20 @@ class Ledger:
     def free_disk_bytes(self) -> int:
         return shutil.disk_usage(self._folder).free
 
+    def read_all_state(self) -> None:
+        """Raises if a record that every frame needs cannot be read."""
+        self.liners.load()
+        self.open_alerts()
+        for (value,) in self._database.execute("SELECT value FROM notes"):
+            json.loads(value)
+
     def redate(self, jump: Jump) -> None:
         """Correct all that was dated by a wrong clock, but for messages that have been delivered."""
         self.catches.redate(jump)
-        self.suspects.redate(jump)
         self.liners.redate(jump)
-        watch = self.note(Watch)
-        watch.send(self.outbox)
-        self.keep(jump.applied_to(watch))
+        coverage = self.note(Coverage)
+        coverage.send(self.outbox)
+        self.keep(jump.applied_to(coverage))
         kinds = {event.kind: event for event in EVENTS}
         query = "SELECT seq FROM outbox WHERE NOT delivered"
         for (seq,) in self._database.execute(query).fetchall():
@@ -66,18 +89,18 @@ class Ledger:
 
     # Notes
 
-    def note(self, kind: type[Note], name: str = "") -> Note:
+    def note(self, kind: type[Note]) -> Note:
         """The record of this class, with its defaults if none has been kept."""
         query = "SELECT value FROM notes WHERE name = ?"
-        row = self._database.execute(query, (kind.__name__ + name,)).fetchone()
+        row = self._database.execute(query, (kind.key,)).fetchone()
         return kind.model_validate_json(row[0] if row else "{}")
 
-    def keep(self, note: BaseModel, name: str = "") -> None:
+    def keep(self, note: Keyed) -> None:
         """Writes only what has changed, to spare the SD card."""
         self._database.execute(
             "INSERT INTO notes VALUES (:name, :value) "
             "ON CONFLICT (name) DO UPDATE SET value = :value WHERE value != :value",
-            {"name": type(note).__name__ + name, "value": note.model_dump_json()},
+            {"name": note.key, "value": note.model_dump_json()},
         )
 
     # Frames
@@ -92,7 +115,7 @@ class Ledger:
         run("DELETE FROM frames WHERE live AND id <= (SELECT max(id) FROM frames) - ?", (_LIVE_FRAMES_KEPT,))
 
     def last_frame(self) -> datetime | None:
-        return self.note(Watch).last_frame
+        return self.note(Coverage).last_frame
 
     # Alerts
 
@@ -112,6 +135,9 @@ class Ledger:
             self._database.execute("INSERT INTO open_alerts VALUES (?, ?)", (rule, alert.seq))
         else:
             self._database.execute("DELETE FROM open_alerts WHERE rule = ?", (rule,))
+
+    def rename_alert(self, rule: str, new: str) -> None:
+        self._database.execute("UPDATE open_alerts SET rule = ? WHERE rule = ?", (new, rule))
 
     # Commands
 

@@ -1,27 +1,38 @@
-"""The liners that have been in the trap, and what is known to be on the latest of them."""
+"""The liners that have been in the trap, and the tracker's state for the latest of them."""
 
+import io
 import sqlite3
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import BaseModel
 
-from trapwatch_core.protocol.messages import Liner
+from trapwatch_core.protocol import messages
 from trapwatch_edge.capture.clock import Jump
-from trapwatch_edge.counting.marks import MARK
-from trapwatch_edge.counting.past import Past
-from trapwatch_edge.counting.surface import Facts, Surface
 from trapwatch_edge.storage.database import TICK, ticks, time_of
 from trapwatch_edge.storage.outbox import Outbox
+from trapwatch_edge.tracking.state import TRACK, Liner, LinerPutIn, Name, State
 
-NEWCOMER = 0  # stands for a liner that has been seen in only one frame
-_LINERS_REMEMBERED = 6
+_COLUMNS = [column for column in TRACK.names or () if column != "name"]
 
 
 class LinerInUse(NamedTuple):
     number: int
     since: datetime
     reason: str
+
+
+class _Facts(BaseModel):
+    """All about a liner but its arrays."""
+
+    first_seen: datetime
+    absent_at: datetime | None
+    last_seen: datetime | None
+    frames: int
+    size: tuple[float, float]
+    colour: tuple[float, ...]
+    names: list[Name | None]  # of each track
 
 
 class Liners:
@@ -33,55 +44,64 @@ class Liners:
         row = self._run("SELECT number, time, reason FROM liners ORDER BY turn DESC LIMIT 1").fetchone()
         return LinerInUse(row[0], time_of(row[1]), row[2]) if row else None
 
-    def recent(self) -> list[int]:
-        """The current liner, then those before it."""
-        query = "SELECT number FROM liners ORDER BY turn DESC LIMIT ?"
-        return [number for (number,) in self._run(query, (_LINERS_REMEMBERED,))]
-
-    def put_in(self, time: datetime, reason: str) -> int:
-        """Start a new liner, and return its number."""
-        reason = reason if self.current() else "first"
-        query = "INSERT INTO liners SELECT NULL, ?, ?, coalesce(max(turn), 0) + 1 FROM liners"
-        number = int(self._run(query, (ticks(time), reason)).lastrowid or 0)
-        self._outbox.add(Liner, time, liner=number, reason=reason)
-        for (old,) in self._run("SELECT liner FROM surfaces").fetchall():
-            if old not in (NEWCOMER, *self.recent()):
-                self.forget(old)
-        return number
-
-    def put_back(self, number: int, time: datetime) -> None:
-        self._run("UPDATE liners SET turn = (SELECT max(turn) + 1 FROM liners) WHERE number = ?", (number,))
-        self._outbox.add(Liner, time, liner=number, reason="returned")
+    def put_in(self, event: LinerPutIn) -> None:
+        """One that returns keeps its age."""
+        self._run(
+            "INSERT INTO liners SELECT ?, ?, ?, coalesce(max(turn), 0) + 1 FROM liners WHERE true "
+            "ON CONFLICT (number) DO UPDATE SET turn = excluded.turn",
+            (event.number, ticks(event.time), event.reason),
+        )
+        self._outbox.add(messages.Liner, event.time, liner=event.number, reason=event.reason)
 
     def redate(self, jump: Jump) -> None:
         query = "UPDATE liners SET time = time + ? WHERE time BETWEEN ? AND ?"
         self._run(query, (jump.by // TICK, ticks(jump.start), ticks(jump.end)))
-        for liner, facts in self._run("SELECT liner, facts FROM surfaces").fetchall():
-            redated = jump.applied_to(Facts.model_validate_json(facts))
-            self._run("UPDATE surfaces SET facts = ? WHERE liner = ?", (redated.model_dump_json(), liner))
+        for number, facts, arrays in self._run("SELECT liner, facts, arrays FROM tracks").fetchall():
+            liner = _unpacked(number, jump.applied_to(_Facts.model_validate_json(facts)), arrays)
+            times = liner.tracks["absent_at"]
+            times[(times >= jump.start.timestamp()) & (times <= jump.end.timestamp())] += (
+                jump.by.total_seconds()
+            )
+            self._write(liner)
 
-    # Surfaces
+    def load(self) -> State:
+        query = (
+            "SELECT liner, facts, arrays FROM tracks LEFT JOIN liners ON liner = number ORDER BY turn DESC"
+        )
+        liners = [
+            _unpacked(number, _Facts.model_validate_json(facts), arrays)
+            for number, facts, arrays in self._run(query).fetchall()
+        ]
+        candidate = liners.pop() if liners and liners[-1].number == 0 else None
+        (last_number,) = self._run("SELECT coalesce(max(number), 0) FROM liners").fetchone()
+        return State(tuple(liners), candidate, last_number)
 
-    def surface(self, liner: int) -> Surface | None:
-        row = self._run("SELECT facts, marks FROM surfaces WHERE liner = ?", (liner,)).fetchone()
-        if not row:
-            return None
-        facts = Facts.model_validate_json(row[0])
-        jpegs = dict(self._run("SELECT id, jpeg FROM sketches WHERE liner = ?", (liner,)))
-        pasts = [Past.restored(place, jpegs[place.id]) for place in facts.places]
-        return Surface(facts, np.frombuffer(row[1], MARK).copy(), pasts)
+    def save(self, state: State, before: State) -> None:
+        """Writes only the liners that differ, to spare the SD card."""
+        new, old = ({one.number: one for one in (*s.liners, s.candidate) if one} for s in (state, before))
+        for number in old.keys() - new.keys():
+            self._run("DELETE FROM tracks WHERE liner = ?", (number,))
+        for number, liner in new.items():
+            if liner is not old.get(number):
+                self._write(liner)
 
-    def keep(self, liner: int, surface: Surface) -> None:
-        facts = surface.facts.model_copy(update={"places": [past.place() for past in surface.pasts]})
-        query = "INSERT OR REPLACE INTO surfaces VALUES (?, ?, ?)"
-        self._run(query, (liner, facts.model_dump_json(), surface.marks.tobytes()))
-        kept = {number for (number,) in self._run("SELECT id FROM sketches WHERE liner = ?", (liner,))}
-        for number in kept - {past.id for past in surface.pasts}:
-            self._run("DELETE FROM sketches WHERE liner = ? AND id = ?", (liner, number))
-        for past in surface.pasts:
-            if past.id not in kept:
-                self._run("INSERT INTO sketches VALUES (?, ?, ?)", (liner, past.id, past.jpeg()))
+    def _write(self, liner: Liner) -> None:
+        facts = _Facts.model_validate({**vars(liner), "names": liner.tracks["name"].tolist()})
+        both, arrays = np.concatenate([liner.tracks, liner.landmarks]), io.BytesIO()
+        columns: dict[str, Any] = {column: both[column] for column in _COLUMNS}
+        np.savez(arrays, **columns)
+        query = "INSERT OR REPLACE INTO tracks VALUES (?, ?, ?)"
+        self._run(query, (liner.number, facts.model_dump_json(), arrays.getvalue()))
 
-    def forget(self, liner: int) -> None:
-        for table in ("surfaces", "sketches"):
-            self._run(f"DELETE FROM {table} WHERE liner = ?", (liner,))
+
+def _unpacked(number: int, facts: _Facts, arrays: bytes) -> Liner:
+    with np.load(io.BytesIO(arrays)) as columns:
+        both = np.zeros(len(columns["box"]), TRACK)
+        for column in _COLUMNS:
+            both[column] = columns[column]
+    fields = dict(facts)
+    both["name"] = None
+    for index, name in enumerate(fields.pop("names")):
+        both["name"][index] = name
+    tracks, landmarks = np.split(both, [len(facts.names)])
+    return Liner(number, **fields, tracks=tracks, landmarks=landmarks)

@@ -1,5 +1,6 @@
 """Messages on disk, numbered without gaps. They stay after delivery, so that they can be sent again."""
 
+import hashlib
 import json
 import sqlite3
 from collections.abc import Collection, Iterable
@@ -18,22 +19,19 @@ class Row(NamedTuple):
 
 
 class Outbox:
-    def __init__(self, database: sqlite3.Connection, trap: str, epoch: str) -> None:
+    def __init__(self, database: sqlite3.Connection, trap: str, epoch: str, client: str) -> None:
         self._database = database
         self.trap = trap
         self.epoch = epoch
+        self.client = client  # its name at the broker
 
     def add(self, kind: type[SomeEvent], time: datetime, **fields: object) -> SomeEvent:
         """Number a message and queue it, as part of the caller's transaction."""
         seq = self.last_seq() + 1
-        stamp = {
-            "trap": self.trap,
-            "time": time,
-            "id": f"{self.epoch}-{seq}",
-            "epoch": self.epoch,
-            "seq": seq,
-        }
-        event = kind.model_validate(fields | stamp)
+        # From the content too, since a ledger that is restored from a backup uses its numbers again.
+        digest = hashlib.sha256(repr((kind.kind, time.timestamp(), fields)).encode()).hexdigest()
+        stamp = {"trap": self.trap, "time": time, "epoch": self.epoch, "seq": seq}
+        event = kind.model_validate({"id": f"{self.epoch}-{seq}-{digest[:8]}"} | fields | stamp)
         self._database.execute(
             "INSERT INTO outbox (seq, kind, payload) VALUES (?, ?, ?)", (seq, kind.kind, event.to_json())
         )

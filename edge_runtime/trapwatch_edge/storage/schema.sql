@@ -1,9 +1,11 @@
--- The ledger, version 1. Times are microseconds since 1970 in UTC.
+-- The ledger, at its present version; migrations.py brings older ones here.
+-- Times are microseconds since 1970 in UTC.
 
 CREATE TABLE trap (
     id TEXT NOT NULL,
     epoch TEXT NOT NULL,  -- new with each ledger, since seq then starts again
-    machine TEXT NOT NULL  -- JSON; see identity.py
+    machine TEXT NOT NULL,  -- JSON; see identity.py
+    client TEXT NOT NULL DEFAULT ''  -- its name at the broker; new on another computer
 );
 
 -- Small records that are read and replaced whole, as JSON.
@@ -26,39 +28,26 @@ CREATE TABLE liners (
     turn INTEGER NOT NULL UNIQUE  -- the highest is in the trap now
 );
 
--- What is known to be on the latest liners. Number 0 is one that has been seen in a single frame.
-CREATE TABLE surfaces (
+-- The tracker's state for the latest liners. Number 0 is a surface that has yet to prove a liner.
+CREATE TABLE tracks (
     liner INTEGER PRIMARY KEY,
-    facts TEXT NOT NULL,
-    marks BLOB NOT NULL
-);
-
-CREATE TABLE sketches (
-    liner INTEGER NOT NULL,
-    id INTEGER NOT NULL,
-    jpeg BLOB NOT NULL,
-    PRIMARY KEY (liner, id)
-);
-
--- Named, and waiting for a second frame.
-CREATE TABLE suspects (
-    mark INTEGER PRIMARY KEY,
-    label TEXT NOT NULL,
-    details TEXT NOT NULL,
-    in_view INTEGER NOT NULL DEFAULT 1  -- in the last frame
+    facts TEXT NOT NULL,  -- JSON
+    arrays BLOB NOT NULL  -- NumPy's .npz, one array for each named column
 );
 
 CREATE TABLE catches (
     seq INTEGER PRIMARY KEY,  -- in the outbox, whose payload keeps the model's own answer
-    mark INTEGER,
+    id TEXT NOT NULL,
     liner INTEGER NOT NULL,
     time INTEGER NOT NULL,
-    label TEXT,  -- after corrections; NULL for debris
+    arrived_after INTEGER,
+    label TEXT,  -- after revisions; NULL for debris
     version INTEGER NOT NULL DEFAULT 0,
+    corrected INTEGER NOT NULL DEFAULT 0,  -- the version of the latest correction by a person
     picture_bytes INTEGER NOT NULL  -- 0 once it is pruned
 );
 CREATE INDEX catches_by_time ON catches (time, label);
-CREATE INDEX catches_by_mark ON catches (mark);
+CREATE INDEX catches_by_id ON catches (id);
 CREATE INDEX catches_with_pictures ON catches (seq) WHERE picture_bytes > 0;
 
 -- Running sums over the catches, so that no question takes longer as the seasons pass.

@@ -22,14 +22,15 @@ from trapwatch_core.protocol.messages import LabelledBox, topic_for
 from trapwatch_core.protocol.mqtt import Publication, connect
 from trapwatch_core.vision.photos import Photo, photos_in
 from trapwatch_edge.capture.cameras.capture import Camera
-from trapwatch_edge.capture.sources import Frame, in_capture_order, read_frame
+from trapwatch_edge.capture.order import in_capture_order
+from trapwatch_edge.capture.sources import Frame, read_frame
 from trapwatch_edge.daemon import frames_of
 from trapwatch_edge.inference.annotate import annotate
-from trapwatch_edge.inference.model_file import load_checked
 from trapwatch_edge.inference.recogniser import Insect, Recogniser
+from trapwatch_edge.model_file import load_checked
+from trapwatch_edge.pipeline import Pipeline
 from trapwatch_edge.settings import WATCH, Settings
 from trapwatch_edge.storage import open_ledger
-from trapwatch_edge.trap import Trap
 
 _SMALLEST_INSECT = 16  # pixels; with many finds below this, still smaller ones go unfound
 # Sharp cards have edges of 2.5 to 4 px. Blurred to a fifth of an insect, or to 6 px, they lose small ones.
@@ -78,7 +79,7 @@ def _check_camera(settings: Settings) -> Generator[Finding, None, Frame | None]:
                 yield _check_lamp(source.lamp.problem)
         elif (folder := Path(str(settings.source).removeprefix(WATCH))).is_dir():
             photos = in_capture_order(photos_in(folder), settings.zone)
-            frame = _usable(read_frame(*photos[-1]) if photos else PhotoError(f"{folder}: no photos yet"))
+            frame = _usable(read_frame(photos[-1]) if photos else PhotoError(f"{folder}: no photos yet"))
         else:
             frame = _usable(next(iter(source)))
         height, width, _ = frame.load().pixels().shape
@@ -111,7 +112,7 @@ def _check_backend(settings: Settings, recogniser: Recogniser) -> Finding:
 def _check_view(settings: Settings, recogniser: Recogniser, frame: Frame, preview: Path) -> Iterator[Finding]:
     """The frame is shown to a trap with a ledger of its own, so that the region and the mode apply."""
     with tempfile.TemporaryDirectory() as folder, open_ledger(Path(folder), "doctor") as ledger:
-        trap = Trap(settings, recogniser, ledger)
+        trap = Pipeline(settings, recogniser, ledger)
         trap.look_at(frame)
         trap.finish()
         blind, snapshot = trap.state(0).health.blind, trap.snapshot()

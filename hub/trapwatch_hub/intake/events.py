@@ -70,4 +70,6 @@ def _row_of(event: Event, columns: set[str]) -> dict[str, Any]:
     row = {name: value for name, value in vars(event).items() if name in columns}
     if isinstance(event, Catch):
         row |= {"model_label": event.label, "model_role": event.role, "version": 0}
+    elif isinstance(event, Revision):  # so that a person's label outranks all of the trap's own
+        row["version"] = event.answers
     return row

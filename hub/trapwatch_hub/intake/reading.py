@@ -15,7 +15,7 @@ from trapwatch_core.protocol.messages import Event, Message, Observation, Snapsh
 RETAINED_KINDS = (State.kind, Snapshot.kind, messages.AVAILABILITY)
 _KINDS: tuple[type[Message], ...] = (*messages.EVENTS, State, Snapshot)
 _MODELS = {model.kind: model for model in _KINDS}
-_NAMES = {"id", "epoch", "catch", "label", "role", "model"}
+_NAMES = {"id", "epoch", "catch", "label", "role", "model", "client", "host"}
 _LONGEST_NAME = 255  # PostgreSQL cannot index much more
 _LONGEST_SPAN = timedelta(days=366)
 

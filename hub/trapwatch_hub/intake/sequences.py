@@ -46,6 +46,11 @@ class Epoch:
     ask_at: datetime | None = None
     asks: int = 0
 
+    def go_back_to(self, last_seq: int) -> None:
+        """The ledger was restored from a backup, and will use the numbers after this one again."""
+        self.last_seq = last_seq
+        self.missing = [[first, min(last, last_seq)] for first, last in self.missing if first <= last_seq]
+
     def note(self, arrived: Collection[int], last_seq: int, now: datetime) -> None:
         before, expected = self.missing, [list(gap) for gap in self.missing]
         if last_seq > self.last_seq:

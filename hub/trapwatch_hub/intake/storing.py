@@ -13,7 +13,7 @@ from sqlalchemy import Connection, select, update
 from trapwatch_core.protocol.messages import Event, Message, Revision, Snapshot, State
 from trapwatch_hub import commands, schema, tallies, traps
 from trapwatch_hub.database import Database, among, describe, insert_missing, upsert, utc_now
-from trapwatch_hub.intake import sequences, set_aside
+from trapwatch_hub.intake import senders, sequences, set_aside
 from trapwatch_hub.intake.events import store_events
 from trapwatch_hub.intake.reading import Availability, Delivery, jpeg_of, read
 
@@ -84,6 +84,9 @@ def _store_messages(db: Connection, messages: Sequence[tuple[Delivery, Message |
     before = {name: dict(vars(trap)) for name, trap in locked.items()}
     ledgers = sequences.Sequences(db, locked, now)
     events, snapshots, states, came_online = [], {}, {}, set()
+    live_states = [one for delivery, one in messages if isinstance(one, State) and not delivery.retained]
+    for restored in senders.hear(db, live_states, now):
+        ledgers.epoch(restored.trap, restored.epoch).go_back_to(restored.last_seq)
     done: defaultdict[str, set[str]] = defaultdict(set)
     for delivery, message in messages:
         trap = locked[message.trap]
@@ -95,7 +98,7 @@ def _store_messages(db: Connection, messages: Sequence[tuple[Delivery, Message |
             trap.epoch = trap.epoch or message.epoch
             events.append(message)
             if isinstance(message, Revision):
-                done[trap.name].add(commands.correction_id(message.catch, message.version))
+                done[trap.name].add(commands.correction_id(message.catch, message.answers))
         elif isinstance(message, State):
             ledgers.expect(trap.name, message.epoch, message.last_seq)
             done[trap.name].update(message.commands_done)

@@ -45,9 +45,8 @@ class Camera:
         self._process = CameraProcess(*address.driver(settings), seconds_in(settings.timeout))
         self._settings = settings
         self._zone = zone
-        # Insects that move need frequent frames. Stuck ones need a second frame to confirm them.
+        # Insects that move need frequent frames.
         self._interval = seconds_in(settings.interval or ("10m" if mode == "sticky" else "2s"))
-        self._burst = settings.burst or (3 if mode == "sticky" else 1)
         self._hours = ActiveHours.parse(settings.active_hours) if settings.active_hours else ALL_DAY
         self._due = _uptime()
         self._is_wanted_now = False
@@ -64,7 +63,7 @@ class Camera:
         while True:
             yield from self._wait_until_due()
             self._due, self._is_wanted_now = _uptime() + self._interval, False
-            frames, failure = yield from self._take_burst(self._burst)
+            frames, failure = yield from self._take_burst(self._settings.burst)
             if failure:
                 log.warning("camera %s: %s; restarting it in %g s", self.name, failure, retry_seconds)
                 self._process.close()

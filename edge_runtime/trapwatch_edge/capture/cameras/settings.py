@@ -24,7 +24,7 @@ _Command = Annotated[list[str], Field(min_length=1)]
 class CameraSettings(Section):
     interval: Span | None = None  # default: by mode
     active_hours: Annotated[str, AfterValidator(_check_hours)] | None = None
-    burst: int | None = Field(default=None, ge=1, le=5)  # default: by mode
+    burst: int = Field(default=1, ge=1, le=5)
     burst_gap: Span = "3s"
     warm_up: Span = "2s"
     timeout: Span = "30s"

@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import closing
 
 from trapwatch_core.protocol.broker import BrokerAddress
-from trapwatch_core.protocol.messages import AVAILABILITY, OFFLINE, Alert, Catch, list_counts
+from trapwatch_core.protocol.messages import AVAILABILITY, OFFLINE, Alert, Catch, Revision, list_counts
 from trapwatch_core.protocol.mqtt import Connection
 from trapwatch_edge.capture.sources import Frames
 from trapwatch_edge.daemon import Outcome, Report, run_daemon
@@ -22,7 +22,7 @@ class _Audience(threading.Thread):
     def __init__(self, connection: Connection) -> None:
         super().__init__(name="subscriber", daemon=True)
         self._connection = connection
-        self.catches: Counter[str] = Counter()
+        self.labels: dict[str, str | None] = {}  # by catch; None for one that no longer counts
         self.alerts = 0
 
     def run(self) -> None:
@@ -35,7 +35,11 @@ class _Audience(threading.Thread):
                     return
                 kind = message.topic.rpartition("/")[2]
                 if kind == Catch.kind:
-                    self.catches[Catch.model_validate_json(message.payload).label] += 1
+                    catch = Catch.model_validate_json(message.payload)
+                    self.labels[catch.id] = catch.label
+                elif kind == Revision.kind:
+                    revision = Revision.model_validate_json(message.payload)
+                    self.labels[revision.catch] = None if revision.role == "debris" else revision.label
                 elif kind == Alert.kind:
                     self.alerts += Alert.model_validate_json(message.payload).state == "raised"
                 elif kind == AVAILABILITY and message.payload.decode() == OFFLINE:
@@ -49,5 +53,6 @@ def run_chain(settings: Settings, frames: Frames, recogniser: Recogniser, report
         outcome = run_daemon(settings, frames, recogniser, report)
         audience.join(_PATIENCE_SECONDS)
     print(f"\n{outcome}")
-    print(f"Received over MQTT: {list_counts(audience.catches)}. Alerts raised: {audience.alerts}")
+    counts = Counter(filter(None, audience.labels.values()))
+    print(f"Received over MQTT: {list_counts(counts)}. Alerts raised: {audience.alerts}")
     return outcome

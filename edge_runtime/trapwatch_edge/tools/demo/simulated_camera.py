@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from random import Random
 
 import numpy as np
@@ -15,6 +15,7 @@ from trapwatch_edge.tools.demo.drawing import Point, draw_card, draw_fly, draw_w
 _WIDTH, _HEIGHT = 2048, 1536
 _SHAKE = 6  # pixels each way
 _ELBOW_ROOM = 90
+_INTERVAL = timedelta(minutes=10)  # between the frames' dates; they are shown faster
 # Whiteflies and flies that land before each frame.
 _ARRIVALS = ((0, 2), (1, 1), (2, 0), (0, 0), (3, 1), (2, 1), (4, 0), (0, 0), (3, 1), (0, 0))
 
@@ -28,6 +29,7 @@ class SimulatedCamera:
         self.drawn: Counter[str] = Counter()
 
     def frames(self) -> Iterator[Frame]:
+        start = datetime.now(timezone.utc) - len(_ARRIVALS) * _INTERVAL
         for number, (whiteflies, flies) in enumerate(_ARRIVALS, start=1):
             due = time.monotonic() + self._seconds_per_frame
             for name, draw in [("whitefly", draw_whitefly)] * whiteflies + [("fly", draw_fly)] * flies:
@@ -35,7 +37,7 @@ class SimulatedCamera:
                 x, y = self._free_spot()
                 self._card.paste(sprite, (x - sprite.width // 2, y - sprite.height // 2), sprite)
                 self.drawn[name] += 1
-            yield self._capture(f"simulated frame {number}")
+            yield self._capture(f"simulated frame {number}", start + number * _INTERVAL)
             time.sleep(max(0, due - time.monotonic()))
 
     def _free_spot(self) -> tuple[int, int]:
@@ -45,7 +47,7 @@ class SimulatedCamera:
                 self._taken.append((x, y))
                 return x, y
 
-    def _capture(self, name: str) -> Frame:
+    def _capture(self, name: str, taken: datetime) -> Frame:
         """With the shake, changing light and sensor noise that make counting once a real task."""
         x, y = (self._random.randint(0, 2 * _SHAKE) for _ in range(2))
         view = np.asarray(self._card.crop((x, y, x + _WIDTH, y + _HEIGHT)), np.float32)
@@ -53,4 +55,4 @@ class SimulatedCamera:
             -3, 4, (_HEIGHT, _WIDTH, 1), np.int8
         )
         rgb = (view * self._random.uniform(0.94, 1.03) + noise).clip(0, 255).astype(np.uint8)
-        return Frame.from_pixels(name, datetime.now(timezone.utc), rgb)
+        return Frame.from_pixels(name, taken, rgb)

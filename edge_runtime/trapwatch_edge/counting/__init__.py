@@ -1,1 +1,0 @@
-"""Decides which boxes are new catches. Each mode has its file: sticky, visits, cards and whole_frame."""

@@ -1,0 +1,1 @@
+"""Follows insects from frame to frame, with no I/O. Start reading at `tracker.step`."""
