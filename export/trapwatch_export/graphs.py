@@ -89,6 +89,12 @@ def to_int8(graph: bytes, samples: Iterable[dict[str, Array]]) -> bytes:
     nodes = onnx.load_from_string(graph).graph.node
     pixels = next(node.input[0] for node in nodes if node.op_type == "Conv")
     last_relu = max(index for index, node in enumerate(nodes) if node.op_type == "Relu")
+    # TensorRT wants every zero point at 0, so what can be negative gets a signed type.
+    overrides: dict[str, list[dict[str, object]]] = {
+        name: [{"quant_type": quantization.QuantType.QInt8, "symmetric": True}]
+        for name in _signed_tensors(nodes[: last_relu + 1])
+    }
+    overrides[pixels] = [{"rmin": np.float32(0), "rmax": np.float32(255)}]
     with tempfile.TemporaryDirectory() as folder, _quiet():
         source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         source.write_bytes(graph)
@@ -104,10 +110,20 @@ def to_int8(graph: bytes, samples: Iterable[dict[str, Array]]) -> bytes:
             extra_options={
                 "QuantizeBias": False,  # TensorRT refuses integer biases
                 "CalibMovingAverage": True,  # the mean of each sample's extremes, so one glint does not count
-                "TensorQuantOverrides": {pixels: [{"rmin": np.float32(0), "rmax": np.float32(255)}]},
+                "TensorQuantOverrides": overrides,
             },
         )
         return _serialise(onnx.load(result))
+
+
+def _signed_tensors(nodes: list[onnx.NodeProto]) -> set[str]:
+    """The outputs of convolutions that no ReLU follows, and sums with them."""
+    rectified, signed = {node.input[0] for node in nodes if node.op_type == "Relu"}, set[str]()
+    for node in nodes:
+        is_signed = node.op_type == "Conv" or (node.op_type == "Add" and signed & set(node.input))
+        if is_signed and node.output[0] not in rectified:
+            signed.add(node.output[0])
+    return signed
 
 
 def to_int8_weights(graph: bytes) -> bytes:

@@ -88,7 +88,7 @@ def test_a_bundle_zipped_again_opens_but_one_that_swells_is_refused(tmp_path):
             copy.writestr(name, source.read(name), compresslevel=1)
     assert Bundle.open(tmp_path / "m").id == Bundle.open().id
     with zipfile.ZipFile(tmp_path / "m", "a", zipfile.ZIP_DEFLATED) as copy:
-        copy.writestr("padding", bytes(10**8), compresslevel=1)
+        copy.writestr("padding", bytes(15 * STARTER.stat().st_size), compresslevel=1)
     with pytest.raises(TrapwatchError, match="more than 10 times its size"):
         Bundle.open(tmp_path / "m")
 

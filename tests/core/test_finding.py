@@ -66,7 +66,7 @@ def test_every_insect_is_found_once_across_tile_seams(search, width, height):
 
 @both_searches
 def test_twice_the_resolution_ends_on_the_same_pictures(search):
-    boxes, once, twice = grid(2048, 1536, 200, 24), SquareFinder(), SquareFinder()
+    boxes, once, twice = grid(2048, 1536, 200, 32), SquareFinder(), SquareFinder()
     search(once, card(2048, 1536, boxes), 0.5)
     assert_found_once(search(twice, card(4096, 3072, boxes * 2), 0.5), boxes * 2)
     assert once.shapes == twice.shapes[-len(once.shapes) :]
@@ -77,6 +77,13 @@ def test_the_scales_do_not_depend_on_what_is_found():
     find_insects(empty, card(1200, 900, []), 0.5)
     find_insects(full, card(1200, 900, grid(1200, 900, 300, 200)), 0.5)
     assert empty.shapes == full.shapes
+
+
+@pytest.mark.parametrize(("side", "looks_closer"), [(20, True), (80, False)])
+def test_a_large_photo_is_searched_at_full_size_if_its_insects_are_small(side, looks_closer):
+    boxes, network = grid(4000, 3000, 400, side), SquareFinder()
+    assert_found_once(find_insects(network, card(4000, 3000, boxes), 0.5), boxes)
+    assert (sum(height * width for height, width in network.shapes) > 4000 * 3000) == looks_closer
 
 
 def test_insects_from_10_px_to_a_third_of_the_frame_are_found_together():
@@ -99,9 +106,9 @@ def test_insects_from_10_px_to_a_third_of_the_frame_are_found_together():
 def test_what_only_one_of_its_scales_takes_for_an_insect_is_outvoted():
     class FooledAtFullSize(SquareFinder):
         def __call__(self, pixels):
-            return super().__call__(pixels) - (0 if pixels.shape[2] == 1024 else 20)
+            return super().__call__(pixels) - (0 if pixels.shape[2] == 768 else 20)
 
-    found = find_insects(FooledAtFullSize(), card(1024, 768, [(100, 100, 160, 160)]), 0)
+    found = find_insects(FooledAtFullSize(), card(768, 640, [(100, 100, 160, 160)]), 0)
     assert found.scores.tolist() == [pytest.approx(0.35, abs=0.07)]
 
 

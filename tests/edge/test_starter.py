@@ -88,11 +88,13 @@ def test_a_card_out_of_focus_gets_a_warning_and_a_sharp_one_none(recogniser, dat
 
 
 def test_the_fast_starter_counts_large_insects_as_the_default_does(recogniser, data):
-    frame = min((data / "cards-stickypi" / "train").glob("*.jpg"))
+    card = Image.open(data / "cards-spohf" / "train" / "IMG_0336.jpg").crop((256, 512, 1280, 1536))
+    close_up = Photo.from_array(np.asarray(card.resize((2048, 2048))))
+    expected = len(recogniser.detect(Photo.from_array(np.asarray(card))))
     with Recogniser("starter-fast") as fast:
         assert fast.model_id != recogniser.model_id
-        assert (fast.search_shrink(Photo.open(frame)), recogniser.search_shrink(Photo.open(frame))) == (2, 1)
-        assert len(fast.detect(frame)) == pytest.approx(len(recogniser.detect(frame)), rel=0.2)
+        assert (fast.search_shrink(close_up), recogniser.search_shrink(close_up)) == (2, 1)
+        assert len(fast.detect(close_up)) == pytest.approx(expected, rel=0.15)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (7, 3000), (1409, 33)])

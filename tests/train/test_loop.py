@@ -8,7 +8,6 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
-from trapwatch_train.muon import muon_and_adam
 
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_train import loop, runs
@@ -18,7 +17,7 @@ class Regression(nn.Module):
     def __init__(self):
         super().__init__()
         self.layers = nn.Sequential(
-            nn.Conv2d(3, 8, 1), nn.BatchNorm2d(8), nn.Dropout(0.05), nn.Conv2d(8, 1, 1)
+            nn.Conv2d(3, 8, 1), nn.BatchNorm2d(8), nn.Dropout(0.05), nn.Conv2d(8, 8, 1), nn.Conv2d(8, 1, 1)
         )
 
     def forward(self, batch):
@@ -34,7 +33,7 @@ def train(run, seed=0, after_step=lambda progress: None):
 
     run.mkdir(exist_ok=True)
     curve = loop.fit(
-        loop.Training(model, muon_and_adam(model, 0.05, 0), make_batch, 40, seed, after_step=after_step), run
+        loop.Training(model, [loop.muon(model, 0.05, 0)], make_batch, 40, seed, after_step=after_step), run
     )
     return model.state_dict(), curve
 

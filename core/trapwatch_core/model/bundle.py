@@ -13,7 +13,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from trapwatch_core.errors import TrapwatchError, explain
 from trapwatch_core.files import write_atomically
-from trapwatch_core.vision.finding import SEARCH_PIXELS, SMALL_PICTURE
 
 FORMAT = 2
 STARTER = Path(__file__).parent.with_name("starter.trapmodel")
@@ -46,7 +45,7 @@ class Part(BaseModel):
 class FinderPart(Part):
     min_score: float = Field(gt=0, lt=1)
     verifier: Part | None = None  # only a finder of format 1 has one
-    search_pixels: int = Field(default=SEARCH_PIXELS, gt=0)  # a larger photo is searched at half size
+    fast: bool = False  # whether the search starts at half size
 
     def file_names(self) -> list[str]:
         return super().file_names() + (self.verifier.file_names() if self.verifier else [])
@@ -82,7 +81,7 @@ class Bundle:
     @property
     def id(self) -> str:
         """The name, and a mark that changes with any graph or setting."""
-        unused = {"finder": {"search_pixels"}} if self.manifest.finder.verifier else None
+        unused = {"finder": {"fast"}} if self.manifest.finder.verifier else None  # format 1 keeps its id
         return f"{self.manifest.name}-{_checksum(self.manifest.model_dump_json(exclude=unused).encode())[:8]}"
 
     @classmethod
@@ -90,9 +89,7 @@ class Bundle:
         """Read and verify a bundle, by default the starter. Nothing is unpacked to disk."""
         if str(path) == _FAST_STARTER:
             starter = cls.open()
-            finder = starter.manifest.finder.model_copy(
-                update={"search_pixels": SMALL_PICTURE, "measured": {}}
-            )
+            finder = starter.manifest.finder.model_copy(update={"fast": True, "measured": {}})
             return cls(
                 starter.manifest.model_copy(update={"name": _FAST_STARTER, "finder": finder}), starter.files
             )

@@ -1,9 +1,11 @@
 """Finds insects of any size: the network sees the photo at every scale, and the scales vote.
 
-Each scale is half the last, and which ones are used depends on the photo's size alone: a small photo starts
-at twice its size, a large one at half. An insect is judged by the two or three scales at which it appears
-neither tiny nor huge. Their mean is steadier than any one of them, and a moth's leg, which only the finest
-scale takes for an insect, is outvoted.
+Each scale is half the last. An insect is judged by the two or three scales at which it appears neither
+tiny nor huge. Their mean is steadier than any one of them, and a moth's leg, which only the finest scale
+takes for an insect, is outvoted.
+
+The photo's size alone sets the scales, with one exception. A large photo starts at 6 MP or less, since
+magnified dirt passes for insects, and finer scales are added if its insects turn out to be small there.
 """
 
 from collections.abc import Iterator
@@ -11,58 +13,90 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-from trapwatch_core.arrays import Array, Floats, Pixels
+from trapwatch_core.arrays import Array, Boxes, Floats, Pixels
 from trapwatch_core.vision.boxes import Found, drop_duplicates, iou, sizes, touching_pairs
 from trapwatch_core.vision.photos import Photo
-from trapwatch_core.vision.tiles import MAX_IOU, Network, find_in_tiles
+from trapwatch_core.vision.tiles import MAX_IOU, Network, Tiling, find_in_tiles
 
 SMALL_PICTURE = 1_500_000  # pixels; below this, shrinking saves little and loses detail
-SEARCH_PIXELS = 6_000_000  # the most at the first scale, unless the photo has more at half size
+_LARGE_PICTURE = 6_000_000
+_MOST_SEARCHED = 64_000_000  # pixels at one scale
 _LAST_SIDE = 200  # at this length, an insect of a third of the frame fits the network
 _SIZES, _VOTES = np.log([11, 26, 64, 128]), [0, 1, 1, 0]  # a scale's vote, by the insect's size there
 _SIZES_TO_ENLARGE = np.log([16, 36])  # the vote of an enlarged photo fades between these
+_TYPICAL_TO_ADD_SCALE = np.log([22, 26])  # and that of an added scale, by the typical insect's size
 _WEAKEST = 0.05  # a lower score at one scale counts as 0
 
 
-def first_shrink(width: int, height: int, most_pixels: int = SMALL_PICTURE) -> int:
-    return 1 if width * height <= most_pixels else 2
+def first_shrink(width: int, height: int) -> int:
+    """For work that half size is enough for."""
+    return 1 if width * height <= SMALL_PICTURE else 2
 
 
-def find_insects(
-    network: Network, photo: Photo, min_score: float, search_pixels: int = SEARCH_PIXELS
-) -> Found:
-    """Boxes in the upright photo's pixels, best first. `min_score` only lengthens or shortens the list."""
-    scales = {
-        shrink: find_in_tiles(network, pixels, shrink, photo, _WEAKEST)
-        for shrink, pixels in _pyramid(photo, search_pixels)
-    }
-    found = _vote(scales)
+def find_insects(network: Network, photo: Photo, min_score: float, fast: bool = False) -> Found:
+    """Boxes in the upright photo's pixels, best first. `min_score` only lengthens or shortens the list.
+
+    A `fast` search halves any photo of over 1.5 MP and never looks closer, so it misses small insects.
+    """
+
+    def search(shrink: float, pixels: Pixels) -> dict[float, Found]:
+        return {shrink: find_in_tiles(network, pixels, shrink, photo, _WEAKEST, Tiling())}
+
+    shrink, area, need = main_shrink(photo, fast), photo.width * photo.height, 1.0
+    scales: dict[float, Found] = {}
+    for scale in _pyramid(photo, shrink, enlarge=area <= SMALL_PICTURE and not fast):
+        scales |= search(*scale)
+    while not fast and shrink > 1 and need == 1 and 4 * area <= _MOST_SEARCHED * shrink**2:
+        if not (closer := _need_to_look_closer(scales[shrink], shrink)):
+            break
+        shrink, need = shrink // 2, closer
+        scales = search(shrink, photo.pixels(shrink)) | scales
+    found = _vote(scales, need)
     return found[found.scores >= min_score]
 
 
-def _pyramid(photo: Photo, search_pixels: int) -> Iterator[tuple[float, Pixels]]:
-    if 4 * photo.width * photo.height <= search_pixels:
-        size = (2 * photo.width, 2 * photo.height)
-        yield 0.5, np.asarray(Image.fromarray(photo.pixels()).resize(size, Image.Resampling.BICUBIC))
-    shrink = first_shrink(photo.width, photo.height, search_pixels)
-    yield shrink, photo.pixels(shrink)
+def main_shrink(photo: Photo, fast: bool) -> int:
+    shrink = first_shrink(photo.width, photo.height) if fast else 1
+    while photo.width * photo.height > _LARGE_PICTURE * shrink**2:
+        shrink *= 2
+    return shrink
+
+
+def _pyramid(photo: Photo, shrink: int, enlarge: bool) -> Iterator[tuple[float, Pixels]]:
     image = Image.fromarray(photo.pixels(shrink))
+    if enlarge:
+        yield 0.5, np.asarray(image.resize((2 * image.width, 2 * image.height), Image.Resampling.BICUBIC))
+    yield shrink, photo.pixels(shrink)
     while max(image.size) >= _LAST_SIDE:
         image, shrink = image.reduce(2), 2 * shrink
         yield shrink, np.asarray(image)
 
 
-def _vote(scales: dict[float, Found]) -> Found:
-    """The weighted mean, over the scales, of each insect's score and box."""
+def _need_to_look_closer(found: Found, shrink: int) -> float:
+    """From 0 to 1, so that counts do not jump. One made-up 32 px insect outweighs a few specks."""
+    log_sizes, weights = np.log(sizes(found.boxes) / shrink), (found.scores - 0.3).clip(0)
+    typical = np.average([*log_sizes, np.log(32)], weights=[*weights, 1])
+    return float(np.interp(typical, _TYPICAL_TO_ADD_SCALE, [1, 0]))
+
+
+def _vote(scales: dict[float, Found], need: float) -> Found:
+    """The weighted mean, over the scales, of each insect's score and box. `need` weighs the finest scale."""
     shrinks = np.array(list(scales))
     finds = Found.join(list(scales.values()))
     scale = np.repeat(np.arange(len(scales)), [len(found) for found in scales.values()])
-    own_votes = finds.scores * _weights(sizes(finds.boxes), shrinks)[np.arange(len(finds)), scale]
+
+    def weighted(finds: Found, boxes: Boxes, scale: Array) -> Floats:
+        weights = need * _weights(sizes(boxes), shrinks)
+        if need < 1:
+            weights[:, 1:] += (1 - need) * _weights(sizes(boxes), shrinks[1:])
+        return np.asarray(finds.scores * weights[np.arange(len(finds)), scale])
+
+    own_votes = weighted(finds, finds.boxes, scale)
     order = np.argsort(-own_votes, kind="stable")
     finds, scale = finds[order], scale[order]
 
     leader = _leaders(finds)
-    votes = finds.scores * _weights(sizes(finds.boxes[leader]), shrinks)[np.arange(len(finds)), scale]
+    votes = weighted(finds, finds.boxes[leader], scale)
     # A scale votes once for an insect, with its best find.
     counted = np.unique(leader * len(scales) + scale, return_index=True)[1]
     scores = np.bincount(leader[counted], votes[counted], len(finds))

@@ -12,13 +12,14 @@ from trapwatch_core.arrays import Boxes, Floats, Pixels
 from trapwatch_core.vision.boxes import Found, areas, drop_duplicates, intersection, sizes
 from trapwatch_core.vision.finding import SMALL_PICTURE, first_shrink
 from trapwatch_core.vision.photos import Photo
-from trapwatch_core.vision.tiles import MAX_IOU, Network, find_in_tiles, tidy
+from trapwatch_core.vision.tiles import MAX_IOU, MAX_TILE, Network, Tiling, find_in_tiles, tidy
 
 # (n, SIDE, SIDE, 3) -> (n, 5): a logit, and how far to move each edge, in units of _EDGE_UNIT.
 Verifier = Callable[[Pixels], Floats]
 
 SIDE = 32
 BATCH = 256
+_TILING = Tiling(MAX_TILE, margin=96)
 _EDGE_UNIT = 0.2  # of the box's side
 _WORTH_A_LOOK = 0.2  # the least first score
 _WEIGHT = 0.45  # of the second look in the final score
@@ -53,16 +54,16 @@ def find_and_verify(
         photo.decode_ahead(2 * shrink)  # the insects in so large a photo are mostly large too
     elif verifier:
         photo.decode_ahead(1)
-    found = find_in_tiles(network, photo.pixels(shrink), shrink, photo, floor)
+    found = find_in_tiles(network, photo.pixels(shrink), shrink, photo, floor, _TILING)
     while _should_halve(photo.width, photo.height, shrink, found.boxes[found.scores >= sure_score]):
         tiny = found[sizes(found.boxes) < _LOST_WHEN_HALVED * shrink]
         shrink *= 2
-        found = find_in_tiles(network, photo.pixels(shrink), shrink, photo, floor)
+        found = find_in_tiles(network, photo.pixels(shrink), shrink, photo, floor, _TILING)
         found = _add_missed(found, tiny, sure_score)
     detail = max(shrink // 2, 1)
     while (sizes(found.boxes[found.scores >= sure_score / 2]) > _SEEN_IN_PIECES * shrink).any():
         shrink *= 2
-        whole = find_in_tiles(network, photo.pixels(shrink), shrink, photo, sure_score)
+        whole = find_in_tiles(network, photo.pixels(shrink), shrink, photo, sure_score, _TILING)
         found = _replace_pieces(found, whole[sizes(whole.boxes) > _SEEN_IN_PIECES * shrink / 2])
     if verifier:
         found = tidy(_look_again(verifier, lambda: photo.pixels(detail), detail, found), photo)

@@ -1,6 +1,7 @@
 """Runs the finder's network over a picture of any size, tile by tile."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,16 +12,23 @@ from trapwatch_core.vision.photos import Photo
 
 Network = Callable[[Pixels], Floats]  # (1, height, width, 3) -> (1, height / 4, width / 4, 5)
 
-MAX_TILE = 1408  # bounds memory, and the shapes that a GPU engine must serve
+MAX_TILE = 1408  # bounds the shapes that a GPU engine must serve
 MAX_IOU = 0.4  # two boxes that overlap more are one insect
-_TILE_MARGIN = 96  # context on each side of a seam
 
 
-def find_in_tiles(network: Network, pixels: Pixels, shrink: float, photo: Photo, min_score: float) -> Found:
+@dataclass(frozen=True)
+class Tiling:
+    longest: int = 896  # pixels; bounds memory
+    margin: int = 64  # context on each side of a seam
+
+
+def find_in_tiles(
+    network: Network, pixels: Pixels, shrink: float, photo: Photo, min_score: float, tiling: Tiling
+) -> Found:
     """`pixels` is the photo with each side divided by `shrink`. The boxes are in the photo's own pixels."""
     parts = []
-    for top, bottom, own_top, own_bottom in _spans(pixels.shape[0]):
-        for left, right, own_left, own_right in _spans(pixels.shape[1]):
+    for top, bottom, own_top, own_bottom in _spans(pixels.shape[0], tiling):
+        for left, right, own_left, own_right in _spans(pixels.shape[1], tiling):
             peaks = read_peaks(network(_padded(pixels[top:bottom, left:right])[None])[0], min_score)
             peaks = Found(peaks.boxes + np.array([left, top, left, top], np.float32), peaks.scores)
             middles = centres(peaks.boxes)
@@ -36,14 +44,14 @@ def tidy(found: Found, photo: Photo) -> Found:
     return drop_duplicates(found[areas(found.boxes) > 0], MAX_IOU)
 
 
-def _spans(length: int) -> Iterator[tuple[int, int, int, int]]:
+def _spans(length: int, tiling: Tiling) -> Iterator[tuple[int, int, int, int]]:
     """Each tile's start and end along one side, and the part of it whose insects it reports."""
-    count = 1 if length <= MAX_TILE else -(-length // (MAX_TILE - 2 * _TILE_MARGIN))
+    count = 1 if length <= tiling.longest else -(-length // (tiling.longest - 2 * tiling.margin))
     step = -(-length // (count * SIDE_MULTIPLE)) * SIDE_MULTIPLE
     for start in range(0, length, step):
         end = min(start + step, length)
         # Both tiles report an insect on the seam, lest neither does; the duplicate is dropped later.
-        yield max(start - _TILE_MARGIN, 0), min(end + _TILE_MARGIN, length), start - 8, min(end + 8, length)
+        yield max(start - tiling.margin, 0), min(end + tiling.margin, length), start - 8, min(end + 8, length)
 
 
 def _padded(tile: Pixels) -> Pixels:

@@ -18,7 +18,7 @@ from trapwatch_core.model.onnx_runtime import OnnxRuntimeBackend
 from trapwatch_core.vision import doubt, format_1
 from trapwatch_core.vision.boxes import Found
 from trapwatch_core.vision.crops import cut_crops, whole_photo
-from trapwatch_core.vision.finding import SMALL_PICTURE, find_insects, first_shrink
+from trapwatch_core.vision.finding import find_insects, first_shrink, main_shrink
 from trapwatch_core.vision.heatmap import SIDE_MULTIPLE
 from trapwatch_core.vision.photos import Photo
 from trapwatch_core.vision.tiles import MAX_TILE
@@ -127,7 +127,7 @@ class Recogniser:
         return self.name_crops([crop], [text])[0]
 
     def find(self, photo: Photo, min_score: float | None = None, verify: bool = True) -> Found:
-        """Boxes and scores. Without `verify` it skips the finest look: faster, and less often right."""
+        """Boxes and scores. Without `verify` it is faster, and misses small insects."""
 
         def network(tile: Pixels) -> Floats:
             return self._find({"pixels": tile})
@@ -136,16 +136,16 @@ class Recogniser:
             verifier = (lambda crops: second({"pixels": crops})) if verify else None
             return format_1.find_and_verify(network, photo, self.min_score, min_score, verifier)
         least = self.min_score if min_score is None else min_score
-        return find_insects(network, photo, least, self._finder.search_pixels if verify else SMALL_PICTURE)
+        return find_insects(network, photo, least, fast=self._finder.fast or not verify)
 
     def is_unsure(self, found: Found) -> bool:
         """Whether a picture is too hard to trust. Give it finds down to 0.1 below `min_score`, or lower."""
         return doubt.doubt(found.scores, self.min_score) > doubt.MOST_DOUBT
 
     def search_shrink(self, photo: Photo) -> int:
-        """The size at which `find` decodes the photo first."""
-        return first_shrink(
-            photo.width, photo.height, SMALL_PICTURE if self._verify else self._finder.search_pixels
+        """The size at which `find` does most of its work."""
+        return (
+            first_shrink(photo.width, photo.height) if self._verify else main_shrink(photo, self._finder.fast)
         )
 
     def name(self, photo: Photo, found: Found) -> list[Naming]:

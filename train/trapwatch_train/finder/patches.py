@@ -245,7 +245,7 @@ def _dirt(frame: Frame) -> Boxes:
     """Dark spots with no box. Some cards hold far more of them than insects."""
     spots, shrink = dark_spots(frame)
     middles = cv2.connectedComponentsWithStats(spots)[3][1:]
-    return np.hstack([middles - 6, middles + 6]) * shrink
+    return np.asarray(np.hstack([middles - 6, middles + 6]) * shrink)
 
 
 def _moved(boxes: Boxes, matrix: Floats, centre: Floats) -> Boxes:

@@ -85,7 +85,7 @@ def train_finder(settings: FinderSettings, run: Path) -> None:
     crops = [Photo.open(path).pixels() for path in expand_folders(settings.paste)]
     is_new = settings.from_scratch
     base = None if is_new else load_finder(settings.base)
-    steps = settings.steps or int(np.clip(2 * boxes, 3000, 20000) if is_new else np.clip(boxes, 600, 5000))
+    steps = settings.steps or int(np.clip(2 * boxes, 3000, 20000) if is_new else np.clip(boxes, 1200, 5000))
     rate = settings.learning_rate or (5e-4 if is_new else 3e-4)
     settings = settings.model_copy(update={"steps": steps, "learning_rate": rate})
     runs.start(run, settings, [(frame.path, frame.boxes.tolist()) for frame in frames])
