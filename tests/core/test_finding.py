@@ -72,18 +72,19 @@ def test_twice_the_resolution_ends_on_the_same_pictures(search):
     assert once.shapes == twice.shapes[-len(once.shapes) :]
 
 
-def test_the_scales_do_not_depend_on_what_is_found():
+def test_the_coarse_scales_do_not_depend_on_what_is_found():
     empty, full = SquareFinder(), SquareFinder()
-    find_insects(empty, card(1200, 900, []), 0.5)
-    find_insects(full, card(1200, 900, grid(1200, 900, 300, 200)), 0.5)
+    find_insects(empty, card(2000, 1500, []), 0.5)
+    find_insects(full, card(2000, 1500, grid(2000, 1500, 300, 200)), 0.5)
     assert empty.shapes == full.shapes
 
 
-@pytest.mark.parametrize(("side", "looks_closer"), [(20, True), (80, False)])
-def test_a_large_photo_is_searched_at_full_size_if_its_insects_are_small(side, looks_closer):
-    boxes, network = grid(4000, 3000, 400, side), SquareFinder()
-    assert_found_once(find_insects(network, card(4000, 3000, boxes), 0.5), boxes)
-    assert (sum(height * width for height, width in network.shapes) > 4000 * 3000) == looks_closer
+@pytest.mark.parametrize(("side", "looks_closer"), [(16, True), (80, False)])
+@pytest.mark.parametrize(("width", "height", "without"), [(4000, 3000, 1), (800, 800, 3)])
+def test_a_finer_scale_is_added_only_for_small_insects(width, height, without, side, looks_closer):
+    boxes, network = grid(width, height, 200, side), SquareFinder()
+    assert_found_once(find_insects(network, card(width, height, boxes), 0.5), boxes)
+    assert (sum(map(np.prod, network.shapes)) > without * width * height) == looks_closer
 
 
 def test_insects_from_10_px_to_a_third_of_the_frame_are_found_together():

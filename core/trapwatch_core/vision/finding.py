@@ -4,8 +4,8 @@ Each scale is half the last. An insect is judged by the two or three scales at w
 tiny nor huge. Their mean is steadier than any one of them, and a moth's leg, which only the finest scale
 takes for an insect, is outvoted.
 
-The photo's size alone sets the scales, with one exception. A large photo starts at 6 MP or less, since
-magnified dirt passes for insects, and finer scales are added if its insects turn out to be small there.
+The photo's size sets the scales, from 6 MP or less down to a thumbnail. What is found can only add finer
+ones, where the typical insect is small: they find more of such insects, but magnify dirt too.
 """
 
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _MOST_SEARCHED = 64_000_000  # pixels at one scale
 _LAST_SIDE = 200  # at this length, an insect of a third of the frame fits the network
 _SIZES, _VOTES = np.log([11, 26, 64, 128]), [0, 1, 1, 0]  # a scale's vote, by the insect's size there
 _SIZES_TO_ENLARGE = np.log([16, 36])  # the vote of an enlarged photo fades between these
-_TYPICAL_TO_ADD_SCALE = np.log([22, 26])  # and that of an added scale, by the typical insect's size
+_TYPICAL_TO_ADD_SCALE = np.log([22, 26])  # that of any added scale does, by the typical insect's size
 _WEAKEST = 0.05  # a lower score at one scale counts as 0
 
 
@@ -39,18 +39,16 @@ def find_insects(network: Network, photo: Photo, min_score: float, fast: bool = 
     A `fast` search halves any photo of over 1.5 MP and never looks closer, so it misses small insects.
     """
 
-    def search(shrink: float, pixels: Pixels) -> dict[float, Found]:
-        return {shrink: find_in_tiles(network, pixels, shrink, photo, _WEAKEST, Tiling())}
+    def search(shrink: float, pixels: Pixels) -> Found:
+        return find_in_tiles(network, pixels, shrink, photo, _WEAKEST, Tiling())
 
-    shrink, area, need = main_shrink(photo, fast), photo.width * photo.height, 1.0
-    scales: dict[float, Found] = {}
-    for scale in _pyramid(photo, shrink, enlarge=area <= SMALL_PICTURE and not fast):
-        scales |= search(*scale)
-    while not fast and shrink > 1 and need == 1 and 4 * area <= _MOST_SEARCHED * shrink**2:
-        if not (closer := _need_to_look_closer(scales[shrink], shrink)):
-            break
-        shrink, need = shrink // 2, closer
-        scales = search(shrink, photo.pixels(shrink)) | scales
+    scales = {shrink: search(shrink, pixels) for shrink, pixels in _pyramid(photo, main_shrink(photo, fast))}
+    need = 1.0  # of the finest scale
+    while not fast and need == 1 and (closer := _need_to_look_closer(photo, scales)):
+        shrink, need = min(scales) / 2, closer
+        scales = {
+            shrink: search(shrink, photo.pixels(int(shrink)) if shrink >= 1 else _enlarged(photo))
+        } | scales
     found = _vote(scales, need)
     return found[found.scores >= min_score]
 
@@ -62,21 +60,30 @@ def main_shrink(photo: Photo, fast: bool) -> int:
     return shrink
 
 
-def _pyramid(photo: Photo, shrink: int, enlarge: bool) -> Iterator[tuple[float, Pixels]]:
-    image = Image.fromarray(photo.pixels(shrink))
-    if enlarge:
-        yield 0.5, np.asarray(image.resize((2 * image.width, 2 * image.height), Image.Resampling.BICUBIC))
+def _pyramid(photo: Photo, shrink: int) -> Iterator[tuple[float, Pixels]]:
     yield shrink, photo.pixels(shrink)
+    image = Image.fromarray(photo.pixels(shrink))
     while max(image.size) >= _LAST_SIDE:
         image, shrink = image.reduce(2), 2 * shrink
         yield shrink, np.asarray(image)
 
 
-def _need_to_look_closer(found: Found, shrink: int) -> float:
-    """From 0 to 1, so that counts do not jump. One made-up 32 px insect outweighs a few specks."""
-    log_sizes, weights = np.log(sizes(found.boxes) / shrink), (found.scores - 0.3).clip(0)
-    typical = np.average([*log_sizes, np.log(32)], weights=[*weights, 1])
-    return float(np.interp(typical, _TYPICAL_TO_ADD_SCALE, [1, 0]))
+def _enlarged(photo: Photo) -> Pixels:
+    size = (2 * photo.width, 2 * photo.height)
+    return np.asarray(Image.fromarray(photo.pixels()).resize(size, Image.Resampling.BICUBIC))
+
+
+def _need_to_look_closer(photo: Photo, scales: dict[float, Found]) -> float:
+    """By the typical insect at the finest scale so far. From 0 to 1, so that counts do not jump."""
+    shrink = min(scales)
+    closer_pixels = photo.width * photo.height * (2 / shrink) ** 2
+    if shrink < 1 or closer_pixels > (_MOST_SEARCHED if shrink > 1 else _LARGE_PICTURE):
+        return 0
+    # Where little is found, this decides: a small photo is enlarged, and a large one is not looked into.
+    expected = 16 if shrink == 1 else 32
+    found = scales[shrink]
+    log_sizes, weights = np.log([*sizes(found.boxes) / shrink, expected]), [*(found.scores - 0.3).clip(0), 1]
+    return float(np.interp(np.average(log_sizes, weights=weights), _TYPICAL_TO_ADD_SCALE, [1, 0]))
 
 
 def _vote(scales: dict[float, Found], need: float) -> Found:
