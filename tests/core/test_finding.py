@@ -101,7 +101,7 @@ def test_insects_from_10_px_to_a_third_of_the_frame_are_found_together():
             for x, side in zip(np.cumsum(sides) - sides + 64 * np.arange(7), sides, strict=True)
         ]
     )
-    assert_found_once(find_insects(SeesNothingLarge(), card(2048, 1536, boxes), 0.9), boxes)
+    assert_found_once(find_insects(SeesNothingLarge(), card(2048, 1536, boxes), 0.7), boxes)
 
 
 def test_what_only_one_of_its_scales_takes_for_an_insect_is_outvoted():
@@ -110,7 +110,7 @@ def test_what_only_one_of_its_scales_takes_for_an_insect_is_outvoted():
             return super().__call__(pixels) - (0 if pixels.shape[2] == 768 else 20)
 
     found = find_insects(FooledAtFullSize(), card(768, 640, [(100, 100, 160, 160)]), 0)
-    assert found.scores.tolist() == [pytest.approx(0.35, abs=0.07)]
+    assert found.scores.tolist() == [pytest.approx(0.25, abs=0.07)]
 
 
 @both_searches

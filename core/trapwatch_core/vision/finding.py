@@ -22,9 +22,10 @@ SMALL_PICTURE = 1_500_000  # pixels; below this, shrinking saves little and lose
 _LARGE_PICTURE = 6_000_000
 _MOST_SEARCHED = 64_000_000  # pixels at one scale
 _LAST_SIDE = 200  # at this length, an insect of a third of the frame fits the network
-_SIZES, _VOTES = np.log([11, 26, 64, 128]), [0, 1, 1, 0]  # a scale's vote, by the insect's size there
+_SIZES, _VOTES = np.log([10, 22, 40, 110]), [0, 1, 1, 0]  # a scale's vote, by the insect's size there
 _SIZES_TO_ENLARGE = np.log([16, 36])  # the vote of an enlarged photo fades between these
 _TYPICAL_TO_ADD_SCALE = np.log([22, 26])  # that of any added scale does, by the typical insect's size
+_TINY_DISCOUNT = 0.8  # a find that is tiny even at the finest scale is often dirt
 _WEAKEST = 0.05  # a lower score at one scale counts as 0
 
 
@@ -115,14 +116,15 @@ def _vote(scales: dict[float, Found], need: float) -> Found:
 
 
 def _weights(insect_sizes: Floats, shrinks: Floats) -> Floats:
-    """(insects, scales), summing to 1 for each insect. The first and last scales take all beyond them."""
+    """(insects, scales), summing to 1 unless it is tiny. The first and last scales take all beyond them."""
     seen = np.log(insect_sizes[:, None] / shrinks)
+    total = np.interp(seen[:, :1], _SIZES[:2], [_TINY_DISCOUNT, 1])
     seen[:, 0] = seen[:, 0].clip(min=_SIZES[1])
     seen[:, -1] = seen[:, -1].clip(max=_SIZES[2])
     weights = np.interp(seen, _SIZES, _VOTES)
     if shrinks[0] < 1:  # enlarging shows nothing new, so it speaks only for insects too small at full size
         weights[:, 0] = np.interp(seen[:, 1], _SIZES_TO_ENLARGE, [1, 0])
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+    return np.asarray(total * weights / weights.sum(axis=1, keepdims=True))
 
 
 def _leaders(finds: Found) -> Array:
