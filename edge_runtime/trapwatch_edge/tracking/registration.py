@@ -26,7 +26,7 @@ _MOST_KNOWN, _MOST_SEEN, _SEEDS = 40, 300, 16
 _FIXED = np.array([1, 1, 1, 1, 1, 1, 1, 1]) * 0.0005
 _SHAKEN = np.array([0.015, 0.015, 0.01, 0.015, 0.003, 0.003, 0.005, 0.005])
 _BY_HAND = np.array([0.002, 0.002, 0.2, 0.15, 0.08, 0.08, 0.12, 0.12])
-_IN_PLACE = 2.0  # the most evidence that one insect gives by its place alone
+_IN_PLACE = 3.0  # the most evidence that one insect gives by its place alone
 _DRAGGING_SIZE = 0.025  # of the frame's; smaller insects stay where they land
 
 
@@ -37,6 +37,7 @@ class Fit:
     evidence: float  # that it is this very liner
     expected: int  # of its insects, those that should be in view
     found: int
+    placed: int  # of those, the ones that a find shows where they should be
     is_same_make: bool  # by its landmarks
     is_unlike: bool  # most of those that should be in view are not
 
@@ -55,7 +56,7 @@ def register(liner: Liner, insects: Array, seen: Tracks, picture: Picture, param
     fits = []
     for start in matcher.starts():
         fits.append(fit := matcher.grow(start))
-        is_clear = fit.evidence > min(2 + 3 * max(fit.expected, 1), 25) and fit.found >= 0.8 * fit.expected
+        is_clear = fit.evidence > min(2 + 3 * max(fit.expected, 1), 25) and fit.placed >= 0.8 * fit.expected
         if is_clear or not insects.any():
             break
     return max(fits, key=lambda fit: (fit.evidence >= parameters.same_liner, fit.quality))
@@ -211,17 +212,22 @@ class _Matcher:
         for index in np.flatnonzero(self.is_insect & ~is_found).tolist() if len(self.seen) else ():
             if (look := self._dragged(index, points[index], partner)) > 0:
                 is_found[index], by_look[index] = True, look
-        # An insect that has faded is no longer a find, but still shows where the card is placed well.
-        faint = np.flatnonzero(self.is_insect & ~is_found & is_bare)
-        if len(faint) and (start.spread is _FIXED or is_found.sum() >= 3):
-            looks = _evidence_of(look_again(move_tracks(motion, self.known[faint]), self.picture)[1]) - 1
-            is_found[faint], by_look[faint] = looks > 0, looks.clip(0)
+        # The pixels still show an insect that has faded, or that seems unlike only for its new box.
+        is_few = self.is_insect.sum() < 3
+        doubted = np.flatnonzero(self.is_insect & np.where(is_found, is_few, is_bare))
+        if start.spread is not _FIXED and is_found.sum() < 3:
+            doubted = doubted[is_found[doubted]]
+        if len(doubted):
+            looks = _evidence_of(look_again(move_tracks(motion, self.known[doubted]), self.picture)[1]) - 1
+            better = looks > np.where(is_found[doubted], by_look[doubted], 0)
+            is_found[doubted[better]], by_look[doubted[better]] = True, looks[better]
         is_expected = is_found | (is_bare & self.picture.shows(points))
 
         expected, marks = (int((is_expected & which).sum()) for which in (self.is_insect, ~self.is_insect))
         found, marks_found = (int((is_found & which).sum()) for which in (self.is_insect, ~self.is_insect))
         card = (by_place + by_look)[~self.is_insect].sum() - math.log(math.comb(marks, marks_found))
-        card = max(card - 2, 0) - np.clip(0.7 * (marks - 4 * marks_found), 0, 4) * self.picture.clarity
+        most = 1.5 if start.spread is _BY_HAND else 4  # a rough fit misses landmarks that are there
+        card = max(card - 2, 0) - np.clip(0.7 * (marks - 4 * marks_found), 0, most) * self.picture.clarity
         chance = _chance_of_finding(found, expected)
         if found == 1 and (card > 0 or start.spread is _FIXED):
             # An exact place makes up for others that are hidden, but cannot alone prove the liner.
@@ -232,7 +238,10 @@ class _Matcher:
         insects = (by_place + by_look)[self.is_insect].sum() + chance
         quality = insects + card + start.prior
         evidence = min(quality, insects + _IN_PLACE)
-        return Fit(motion, quality, evidence if found else -math.inf, expected, found, card > 6, card < -2)
+        placed = int((self.is_insect & (partner >= 0)).sum())
+        return Fit(
+            motion, quality, evidence if found else -math.inf, expected, found, placed, card > 6, card < -2
+        )
 
     def _dragged(self, index: int, point: complex, partner: Array) -> float:
         """The evidence that a large insect has pulled itself a few lengths through the glue."""

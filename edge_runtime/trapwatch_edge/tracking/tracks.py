@@ -11,7 +11,7 @@ from trapwatch_edge.tracking.parameters import HOUR, Parameters
 from trapwatch_edge.tracking.state import TRACK, Tracks
 
 _LOOKS = ["point", "radius", "turned", "pattern", "contrast", "colour"]
-_STEADY, _CLEAR = 0.75, 1.45  # of the threshold
+_STEADY, _CLEAR = 0.75, 1.3  # of the threshold
 _SCORES = 0.3, 1.6  # the limits within which they go into a mean, so that no one look decides
 
 
@@ -70,6 +70,10 @@ def follow(
 ) -> tuple[Tracks, float]:
     """The tracks after this look, and how clear the look was. `absent_at` is for each find, if it is new."""
     partner, is_new = associate(tracks, seen, picture, elapsed, parameters)
+    # A weak find that looks unlike a clear catch shows it half hidden, and must not replace it.
+    weak = np.flatnonzero((partner >= 0) & tracks["counted"] & (tracks["mean"] > _CLEAR))
+    weak = weak[seen["score"][partner[weak]] < 1]
+    partner[weak[similarity(tracks[weak], seen[partner[weak]]).max(axis=1) < parameters.alike]] = -1
     tracks, is_found = tracks.copy(), partner >= 0
     scores = np.append(seen["score"], 0)[partner]
     is_there, is_hidden, is_gone = _check_places(tracks, is_found, seen, picture, parameters)
