@@ -87,6 +87,9 @@ class SquareFinder:
         boxes = np.stack([columns, rows, columns + SIDE, rows + SIDE], axis=1).astype(np.float32)
         return Found(boxes, np.full(len(boxes), 0.9, np.float32))
 
+    def is_unsure(self, found):
+        return False
+
     def class_scores(self, photo, boxes):
         return [[float(photo.pixels()[int(y) + 1, int(x) + 1, 0])] for x, y, *_ in boxes]
 

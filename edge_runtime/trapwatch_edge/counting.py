@@ -103,6 +103,7 @@ class Counting:
         self._state = ledger.liners.load()
         self._close_up: list[LabelledBox] = []
         self._is_concluded = False
+        self.is_unsure = False  # of the last frame
         self.parameters = parameters_for(settings)
 
     def see(
@@ -126,6 +127,7 @@ class Counting:
         found = model.recogniser.find(photo, parameters.least_score * model.min_score)
         low, high = region.edges[:2], region.edges[2:]
         found = found[((centres(found.boxes) >= low) & (centres(found.boxes) < high)).all(axis=1)]
+        self.is_unsure = model.recogniser.is_unsure(found)
         found = Found(found.boxes.clip(low * 2, high * 2).astype(np.float32), found.scores / model.min_score)
         picture = Picture(region.pixels, region.shrink, complex(*low), region.frame_size)
         detections = Detections(time, None if mode == "cards" else previous, found, picture, classifier)

@@ -151,7 +151,8 @@ class Pipeline:
 
     def state(self, bad_frames: int) -> State:
         recogniser, now = self._model.recogniser, self._time.peek()
-        return state_of(self._settings, self._ledger, self._alerts, recogniser, now, bad_frames)
+        is_unsure = bool(self._loaded and self._loaded.is_unsure)
+        return state_of(self._settings, self._ledger, self._alerts, recogniser, now, bad_frames, is_unsure)
 
     @property
     def _counting(self) -> Counting:

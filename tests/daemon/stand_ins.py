@@ -14,7 +14,7 @@ from trapwatch_core.vision.boxes import Found, areas
 from trapwatch_core.vision.photos import Photo
 from trapwatch_edge.capture.sources import Frame
 from trapwatch_edge.daemon import run_daemon
-from trapwatch_edge.inference.recogniser import Naming
+from trapwatch_edge.inference.recogniser import Naming, Recogniser
 from trapwatch_edge.pipeline import Pipeline
 from trapwatch_edge.settings import Settings
 from trapwatch_edge.storage import open_ledger
@@ -70,6 +70,7 @@ class Shot:
 
 class ScriptedRecogniser:
     backend_name, min_score = "script", 0.4
+    is_unsure = Recogniser.is_unsure
 
     def __init__(self, model_id="scripted", roles=None):
         self.model_id = model_id

@@ -62,6 +62,12 @@ def test_a_soft_lens_and_a_distant_camera_and_a_dark_view(examine, card):
     assert "dark" in examine(card.point(lambda value: value // 10))["view"].detail
 
 
+def test_a_finder_that_is_unsure(examine, card, monkeypatch):
+    assert "finder" not in examine(card)
+    monkeypatch.setattr(doctor.doubt, "MOST_DOUBT", -1)
+    assert examine(card)["finder"].status == "warning"
+
+
 def test_a_lamp_that_fails(examine, pi):
     camera = {"lamp_on": ["no-such-program"], "lamp_off": ["true"], "warm_up": "0.01s"}
     findings = examine(source="picamera2", camera=camera)

@@ -76,6 +76,13 @@ def test_a_span_ends_where_the_camera_fails_or_the_model_changes(trap):
     assert [span["model"] for span in trap.queued("observation")][-2:] == ["scripted", "second"]
 
 
+def test_the_health_says_when_the_finder_is_unsure_of_a_frame(trap):
+    with trap.switched_on() as live:
+        for score, is_unsure in ((0.8, False), (0.42, True), (0.8, False)):
+            live.look_at(trap.capture(small(12, scores=score)))
+            assert live.state(0).health.is_unsure == is_unsure
+
+
 def test_a_capture_that_failed_is_not_the_last_frame(trap):
     with trap.switched_on() as live:
         live.look_at(trap.capture(small(1), MINUTE))

@@ -151,6 +151,7 @@ class Health(BaseModel):
     service: list[str] = []  # the service alerts that are raised
     delivery: list[str] = []  # what the broker refuses
     camera_restarts: int = 0  # in this run
+    is_unsure: bool = False  # the finder doubted most of what it saw in the last frame
     date_warning: str | None = None  # about a photo of the last week with no date, or a distrusted one
 
 

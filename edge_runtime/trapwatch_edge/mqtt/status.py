@@ -19,6 +19,7 @@ def state_of(
     recogniser: Recogniser,
     now: datetime,
     bad_frames: int,
+    is_unsure: bool,
 ) -> State:
     coverage, liner = ledger.note(Coverage), ledger.liners.current()
     rules_time = coverage.last_seen or now
@@ -40,6 +41,7 @@ def state_of(
             blind=coverage.blind,
             bad_frames=bad_frames,
             service=[alert.rule for alert in ledger.open_alerts().values() if alert.type == "service"],
+            is_unsure=is_unsure,
             date_warning=ledger.note(DateWarning).text,
         ),
         epoch=ledger.outbox.epoch,

@@ -20,6 +20,7 @@ from trapwatch_core.model.bundle import Bundle
 from trapwatch_core.protocol.broker import BrokerAddress, BrokerError
 from trapwatch_core.protocol.messages import LabelledBox, topic_for
 from trapwatch_core.protocol.mqtt import Publication, connect
+from trapwatch_core.vision import doubt
 from trapwatch_core.vision.photos import Photo, photos_in
 from trapwatch_edge.capture.cameras.capture import Camera
 from trapwatch_edge.capture.order import in_capture_order
@@ -115,9 +116,12 @@ def _check_view(settings: Settings, recogniser: Recogniser, frame: Frame, previe
         trap = Pipeline(settings, recogniser, ledger)
         trap.look_at(frame)
         trap.finish()
-        blind, snapshot = trap.state(0).health.blind, trap.snapshot()
+        health, snapshot = trap.state(0).health, trap.snapshot()
     photo, boxes = frame.load(), snapshot.boxes if snapshot else []
-    if blind:
+    if health.is_unsure:
+        fix = "improve the light and focus, or check a few frames with `trapwatch evaluate`"
+        yield Finding("finder", "warning", doubt.WARNING, fix)
+    if blind := health.blind:
         fix = "look at the preview; clean and focus the lens, and light the card or shade it from the sun"
         yield Finding("view", "failed", f"the trap cannot see: {blind}", fix)
     elif settings.mode == "whole-frame":
