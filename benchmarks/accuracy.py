@@ -73,8 +73,15 @@ def steadiness(recogniser: Recogniser, field: list[Frame]) -> Iterator[list[obje
 
 
 def debris(recogniser: Recogniser) -> Iterator[list[object]]:
-    labels = [recogniser.classify(path).label for path in photos_in(data_folder() / "crops-debris")]
-    yield ["crops-debris: named as one of the three", f"{sum(x in TAXA for x in labels)} of {len(labels)}"]
+    """The drawn glints that the classifier learns from were modelled on every other glare crop."""
+    glare, dirt = (photos_in(data_folder() / "crops-debris" / kind) for kind in ("glue_glare", "dirt"))
+    for name, paths in {"glare, seen": glare[::2], "glare, unseen": glare[1::2], "dirt": dirt}.items():
+        named = sum(recogniser.classify(path).label in TAXA for path in paths)
+        yield [f"crops-debris ({name}): named as one of the three", f"{named} of {len(paths)}"]
+    tiles = [cv2.resize(Photo.open(path).pixels(), (128, 128)) for path in glare]
+    card = np.vstack([np.hstack(tiles[start : start + 9]) for start in range(0, 72, 9)])
+    counts = Counter(insect.label for insect in recogniser.detect(Photo.from_array(card)))
+    yield ["crops-debris: counted on a card tiled with the 72 glare crops", dict(counts)]
 
 
 def naming(recogniser: Recogniser, greenhouse: list[Frame], field: list[Frame]) -> Iterator[list[object]]:

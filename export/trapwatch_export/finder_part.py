@@ -38,7 +38,11 @@ def export_finder(run: Path) -> tuple[FinderPart, Files]:
             found = [finder.find_with(Photo.open(frame.path), **exported) for frame in frames]
             expected[:] = expected or found  # float32 comes first, and is compared with torch tile by tile
             score = score_finder(found, [frame.boxes for frame in frames], min_score)
-            return Trial(score.ap50, _agreement(found, expected, min_score))
+            same_finds, same_counts = (
+                _agreement(found, expected, min_score),
+                _counts_kept(found, expected, min_score),
+            )
+            return Trial(score.ap50, min(same_finds, same_counts))
 
         source, metric = as_callable(network), "held_back_ap50" if data.held_back else None
         return check_precisions(
@@ -78,3 +82,9 @@ def _agreement(found: list[Found], expected: list[Found], min_score: float) -> f
         for one, other in (pair, pair[::-1])
     ]
     return float(np.concatenate([*matched, [True]]).mean())
+
+
+def _counts_kept(found: list[Found], expected: list[Found], min_score: float) -> float:
+    """AP does not see a shift of all scores, but the threshold does."""
+    counts = np.array([[(one.scores >= min_score).sum() for one in side] for side in (found, expected)])
+    return float(1 - np.abs(counts[0] - counts[1]).sum() / max(counts[1].sum(), 20))

@@ -51,8 +51,8 @@ def test_the_id_follows_the_settings(tmp_path):
         (lambda manifest, _: manifest.update(format=3, finder=None), "format 3 is newer than 2: upgrade"),
         (lambda manifest, _: manifest["finder"].pop("min_score"), "finder.min_score"),
         (
-            lambda _, files: files.update({"finder.int8.onnx": b"x"}),
-            "finder.int8.onnx does not match its checksum",
+            lambda _, files: files.update({"finder.float32.onnx": b"x"}),
+            "finder.float32.onnx does not match its checksum",
         ),
         (lambda _, files: files.pop("classifier.float32.onnx"), "classifier.float32.onnx"),
     ],

@@ -54,6 +54,12 @@ def test_a_doubtful_find_is_unknown_rather_than_a_pest(recogniser, data):
     assert [naming.label for naming in recogniser.name(photo, found)] == ["whitefly", "unknown"]
 
 
+def test_what_the_finder_is_sure_of_is_not_dropped_as_debris(recogniser):
+    bare = Photo.from_array(np.full((40, 40, 3), (235, 210, 10), np.uint8))
+    found = Found(np.array([[0, 0, 40, 40]] * 2), np.array([recogniser.min_score, 0.9]))
+    assert [naming.label for naming in recogniser.name(bare, found)] == ["debris", "unknown"]
+
+
 def test_twice_the_resolution_gives_the_same_count(recogniser, data):
     once = twice = 0
     for path, _ in boxed_cards(data / "cards-spohf" / "train", 4):

@@ -157,7 +157,7 @@ class Recogniser:
         return list(self._scores(cut_crops(photo, boxes, self._classifier.full_detail))) if len(boxes) else []
 
     def name_crops(self, crops: Sequence[Pixels | None], texts: Sequence[str] = ()) -> list[Naming]:
-        return [self.decide(row, insect_score=1) for row in self._scores(crops, texts)]
+        return [self.decide(row, insect_score=None) for row in self._scores(crops, texts)]
 
     def _scores(self, crops: Sequence[Pixels | None], texts: Sequence[str] = ()) -> Iterator[list[float]]:
         step = _batch_size(self._classifier)
@@ -168,19 +168,23 @@ class Recogniser:
                 raise TrapwatchError("damaged bundle: the classifier does not give one score for each label")
             yield from scores.tolist()
 
-    def decide(self, row: list[float], insect_score: float) -> Naming:
-        """Doubtful debris would be a lost count, and a doubtful pest a needless spray. Bycatch is neither."""
+    def decide(self, row: list[float], insect_score: float | None) -> Naming:
+        """Doubtful debris would be a lost count, and a doubtful pest a needless spray. Bycatch is neither.
+
+        `insect_score` is the finder's, or None for a crop that no finder has seen.
+        """
         scores = dict(zip(self._classifier.roles, row, strict=False))
         best = max(scores, key=scores.__getitem__)
         least = self._classifier.min_familiarity
         if least is not None and row[-1] < least:
             is_sure = False
         elif self.roles[best] == "debris":
-            is_sure = scores[best] >= _SURE_DEBRIS
+            # The finder knows more kinds of trap than the classifier, which takes some moths for scraps.
+            is_overruled = not self._verify and (insect_score or 0) >= self.min_score + doubt.MARGIN
+            is_sure = scores[best] >= _SURE_DEBRIS and not is_overruled
         else:  # to be a species, it must be an insect at all
-            is_sure = (
-                self.roles[best] == "other" or insect_score * scores[best] >= self._classifier.min_confidence
-            )
+            confidence = scores[best] * (1 if insect_score is None else insect_score)
+            is_sure = self.roles[best] == "other" or confidence >= self._classifier.min_confidence
         return Naming(best if is_sure else UNKNOWN, scores[best], scores)
 
     def close(self) -> None:

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 _HELD_BACK_SHARE = 0.1
 _FEWEST_TO_HOLD_BACK = 4  # frames in a set
 _FEWEST_FOR_THRESHOLD = 200  # held-back insects
+_KEPT_OF_BASE = 0.3  # a mean with the base's weights costs little on the new frames, and forgets less
 DRAWN_SHARE = 0.25  # of the patches
 
 
@@ -100,12 +101,16 @@ def train_finder(settings: FinderSettings, run: Path) -> None:
         base.verifier = None
     finder = base or Finder(FinderNetwork(pretrained=True), 0.5, [BACKBONE_CREDIT])
 
+    before = {name: value.clone() for name, value in finder.state_dict().items()} if base else {}
     loss = FinderLoss(finder.network)
     patches = Patches(data.sets, crops, settings.batch_size, DRAWN_SHARE, mistakes)
     curve = fit(
         Training(loss, [muon(loss, rate, weight_decay=0.03)], patches, steps, settings.seed, "finder"), run
     )
 
+    for name, value in finder.state_dict().items():
+        if base and value.is_floating_point():
+            value.lerp_(before[name].to(value.device), _KEPT_OF_BASE)
     credits = list(dict.fromkeys(finder.credits + settings.credits))
     min_score = _set_threshold(finder, data, can_count=bool(base or settings.data))
     runs.finish(run, finder, FinderResult(min_score=min_score, credits=credits, curves={"finder": curve}))
