@@ -101,6 +101,11 @@ def compare(frames: list[Frame], recogniser: Recogniser) -> None:
         )
     own = ap50([recogniser.find(Photo.open(frame.path), 0.02) for frame in frames])
     rows.append(["trapwatch", own, *(f"{ours[job]:.1f} ({best[job] / ours[job]:.1f}x)" for job in JOBS)])
+    with Recogniser("starter-fast", "onnxruntime") as fast:
+        rounds = [time_ours(cards, days[:1], fast) for _ in range(3)]
+        own = ap50([fast.find(Photo.open(frame.path), 0.02) for frame in frames])
+    times = {job: min(one[job] for one in rounds) for job in JOBS}
+    rows.append(["starter-fast", own, *(f"{times[job]:.1f} ({best[job] / times[job]:.1f}x)" for job in JOBS)])
     print_table(["Median per card, ms", "AP50", *JOBS.values()], rows)
     frame = f"{ours['frame']:.1f} ms, {best['name'] / ours['frame']:.1f}x the peer"
     print(f"\nA daemon frame with 0 to 2 new insects: {frame}; its JPEG decode takes {ours['decode']:.1f} ms")
@@ -111,8 +116,8 @@ def compare(frames: list[Frame], recogniser: Recogniser) -> None:
 
 def whole_process(card: Path, peer_models: list[object]) -> None:
     commands = {
-        "trapwatch --help": [Path(sys.executable).with_name("trapwatch"), "--help"],
-        "trapwatch detect": [Path(sys.executable).with_name("trapwatch"), "detect", card],
+        "trapwatch --help": [sys.executable, "-m", "trapwatch", "--help"],
+        "trapwatch detect": [sys.executable, "-m", "trapwatch", "detect", card],
     }
     for model in peer_models:
         options = [f"model={model}", f"source={card}", "imgsz=1024,768", "save=False"]

@@ -24,7 +24,6 @@ _MOST_SEARCHED = 64_000_000  # pixels at one scale
 _LAST_SIDE = 200  # at this length, an insect of a third of the frame fits the network
 _SIZES, _VOTES = np.log([10, 22, 40, 110]), [0, 1, 1, 0]  # a scale's vote, by the insect's size there
 _SIZES_TO_ENLARGE = np.log([16, 36])  # the vote of an enlarged photo fades between these
-_TYPICAL_TO_ADD_SCALE = np.log([22, 26])  # that of any added scale does, by the typical insect's size
 _TINY_DISCOUNT = 0.8  # a find that is tiny even at the finest scale is often dirt
 _WEAKEST = 0.05  # a lower score at one scale counts as 0
 
@@ -80,11 +79,11 @@ def _need_to_look_closer(photo: Photo, scales: dict[float, Found]) -> float:
     closer_pixels = photo.width * photo.height * (2 / shrink) ** 2
     if shrink < 1 or closer_pixels > (_MOST_SEARCHED if shrink > 1 else _LARGE_PICTURE):
         return 0
-    # Where little is found, this decides: a small photo is enlarged, and a large one is not looked into.
-    expected = 16 if shrink == 1 else 32
+    # Sizes in pixels. Where little is found, the expected one decides: only a small photo is looked into.
+    expected, limits = (16, [22, 26]) if shrink == 1 else (32, [19, 23])
     found = scales[shrink]
     log_sizes, weights = np.log([*sizes(found.boxes) / shrink, expected]), [*(found.scores - 0.3).clip(0), 1]
-    return float(np.interp(np.average(log_sizes, weights=weights), _TYPICAL_TO_ADD_SCALE, [1, 0]))
+    return float(np.interp(np.average(log_sizes, weights=weights), np.log(limits), [1, 0]))
 
 
 def _vote(scales: dict[float, Found], need: float) -> Found:
