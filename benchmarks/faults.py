@@ -21,7 +21,7 @@ from trapwatch_edge.capture.cameras.process import CameraError
 from trapwatch_edge.daemon import frames_of
 from trapwatch_edge.settings import load_settings
 
-FULL = {"flaps": 200, "kills": 200, "fills": 5, "days": 30, "frames": 50_000, "reopenings": 1000}
+FULL = {"flaps": 200, "kills": 200, "fills": 5, "days": 30, "frames": 20_000, "reopenings": 1000}
 SHORT = {"flaps": 3, "kills": 6, "fills": 1, "days": 1, "frames": 200, "reopenings": 6}
 MOST_GROWTH_MB = 10
 

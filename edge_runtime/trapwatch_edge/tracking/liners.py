@@ -31,10 +31,24 @@ def identify(state: State, seen: Tracks, picture: Picture, parameters: Parameter
     def fit_of(liner: Liner) -> Fit:
         return register(liner, identifying(liner), seen, picture, parameters)
 
-    fit, strong = fit_of(current), int((seen["score"] >= 1).sum())
+    def may_be_mistaken(liner: Liner) -> bool:
+        """A liner that was started in error is found out soon, or when the rest of the card shows again."""
+        return bool(
+            liner.frames <= parameters.trial_looks or strong > 1.25 * (liner.tracks["score"] >= 1).sum()
+        )
+
+    strong = int((seen["score"] >= 1).sum())
+    other = fit_of(state.candidate) if state.candidate else None
+    if (
+        state.candidate
+        and other
+        and other.evidence >= parameters.earlier_liner
+        and not may_be_mistaken(state.candidate)
+    ):
+        return Match(state.candidate, other.motion)
+    fit = fit_of(current)
     same = _match(current, fit, strong, picture, parameters)
-    # A liner that was started in error is found out soon, or when the rest of the card shows again.
-    if strong and (not same or current.frames <= parameters.trial_looks or 2 * fit.found < min(strong, 40)):
+    if strong and (not same or may_be_mistaken(current)):
         for liner in earlier[:1] if same and fit.found else earlier:
             old = fit_of(liner)
             # After a change that was commanded too early, the same liner is the likeliest thing to see.
@@ -42,10 +56,9 @@ def identify(state: State, seen: Tracks, picture: Picture, parameters: Parameter
             least = parameters.earlier_liner / (2 if is_likely else 1)
             if old.evidence >= least and 2 * old.found >= old.expected:
                 return Match(liner, old.motion, same)
-    if not state.candidate or fit.evidence >= parameters.earlier_liner:
+    if not state.candidate or not other or fit.evidence >= parameters.earlier_liner:
         return same
     # Weak evidence gets no second try against a surface that the last frame took for another.
-    other = fit_of(state.candidate)
     if same and other.evidence <= max(fit.evidence, parameters.same_liner):
         return same
     return _match(state.candidate, other, strong, picture, parameters)
