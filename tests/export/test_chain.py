@@ -9,9 +9,11 @@ from support import assert_builds_in_tensorrt
 from trapwatch import Photo, Recogniser, TrapwatchError
 from trapwatch.main import main
 from trapwatch_core.model.bundle import Bundle
+from trapwatch_core.vision.boxes import Found
 from trapwatch_core.vision.scoring import hits
+from trapwatch_export.finder_part import _counts_kept
 from trapwatch_export.graphs import to_onnx
-from trapwatch_export.precisions import Trial, check_precisions
+from trapwatch_export.precisions import MIN_AGREEMENT, Trial, check_precisions
 from trapwatch_train.classifier.network import Student
 
 
@@ -84,3 +86,9 @@ def test_int8_is_kept_only_within_one_point(exported, int8, is_kept):
         "model", graph, lambda _: answer, lambda run: next(trials), lambda graph: graph, "accuracy"
     )
     assert ("int8" in checked.graphs) == ("accuracy_int8" in checked.measured) == is_kept
+
+
+def test_a_graph_that_ranks_alike_but_lowers_every_score_does_not_keep_the_counts():
+    exact = Found(np.zeros((50, 4)), np.linspace(0.41, 0.9, 50))
+    assert _counts_kept([exact], [exact], 0.5) == 1
+    assert _counts_kept([Found(exact.boxes, exact.scores - 0.05)], [exact], 0.5) < MIN_AGREEMENT

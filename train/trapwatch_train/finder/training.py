@@ -28,6 +28,7 @@ _HELD_BACK_SHARE = 0.1
 _FEWEST_TO_HOLD_BACK = 4  # frames in a set
 _FEWEST_FOR_THRESHOLD = 200  # held-back insects
 _KEPT_OF_BASE = 0.3  # a mean with the base's weights costs little on the new frames, and forgets less
+_KEPT_IF_SELF_TAUGHT = 0.8  # where its own finds stand in for boxes, it would also learn its own mistakes
 DRAWN_SHARE = 0.25  # of the patches
 
 
@@ -108,9 +109,11 @@ def train_finder(settings: FinderSettings, run: Path) -> None:
         Training(loss, [muon(loss, rate, weight_decay=0.03)], patches, steps, settings.seed, "finder"), run
     )
 
+    is_self_taught = all(own[0].partly_boxed for own in data.sets)
+    kept = _KEPT_IF_SELF_TAUGHT if is_self_taught else _KEPT_OF_BASE
     for name, value in finder.state_dict().items():
         if base and value.is_floating_point():
-            value.lerp_(before[name].to(value.device), _KEPT_OF_BASE)
+            value.lerp_(before[name].to(value.device), kept)
     credits = list(dict.fromkeys(finder.credits + settings.credits))
     min_score = _set_threshold(finder, data, can_count=bool(base or settings.data))
     runs.finish(run, finder, FinderResult(min_score=min_score, credits=credits, curves={"finder": curve}))
