@@ -2,7 +2,7 @@ PYTHON ?= python3
 TRAPWATCH_DATA ?= ../shared/data
 BIN := .venv/bin
 
-.PHONY: demo test lint starter benchmark
+.PHONY: demo test lint starter embedder benchmark
 
 demo: .venv/demo.installed
 	$(BIN)/trapwatch demo --serve $(if $(PHOTOS),"$(PHOTOS)")
@@ -53,6 +53,16 @@ runs/starter-classifier/result.json: runs/starter-finder-1/result.json
 	$(BIN)/trapwatch train classifier $(STARTER_DATA) $(TRAPWATCH_DATA)/crops-4tu $(STARTER_FLAGS) \
 		--rename "insect=other insect" --classes train/starter-classes.csv --finder $(<D) --backbone plain \
 		--steps 5000 --out $(@D)
+
+TOMATO := --credit "Huang and Chuang 2020, doi:10.17632/s62zm6djd2.1 (CC BY 4.0)"
+
+# Rebuilds the embedder that `teach` uses, with its examples of the starter's classes.
+embedder: .venv/workstation.installed
+	$(BIN)/trapwatch train embedder $(addprefix $(TRAPWATCH_DATA)/,cards-spohf cards-stickypi crops-4tu) \
+		$(addprefix --unlabelled $(TRAPWATCH_DATA)/,tomato8 traps-mcphail traps-funnel) --rename "insect=other insect" \
+		$(SPOHF) $(STICKY_PI) $(GREENHOUSE) $(MCPHAIL) $(FUNNEL) $(TOMATO) \
+		--credit "MobileNetV3 by Ross Wightman, and DINOv2 by Meta as its teacher (Apache-2.0)" --out runs/embedder
+	$(BIN)/trapwatch export runs/embedder --out core/trapwatch_core/embedder.npz
 
 # The peer is AGPL, so it gets an environment of its own.
 .venv-peer/installed:

@@ -7,7 +7,7 @@ import torch
 
 from shared import RUNS, data_folder, print_table, write_examples
 from tomato8 import CACHE
-from trapwatch_train.data.examples import Labelled, read_examples, read_pictures
+from trapwatch_core.data.examples import Labelled, read_examples, read_pictures
 from trapwatch_train.evaluation.outcome import Outcome
 from trapwatch_train.fusion.training import RECIPES, FusionSettings, branch_scores, train_fusion
 from trapwatch_train.mmfgt.settings import DINOV2, MmfgtSettings

@@ -222,12 +222,12 @@ def report_liner_changes(paths: list[Path], model: Recogniser) -> None:
     )
 
 
-def float_starter() -> Bundle:
-    """Another model to swap from: the starter's finder before it was quantised."""
+def int8_starter() -> Bundle:
+    """Another model to swap from: the starter with its quantised finder."""
     starter = Bundle.open(None)
     finder = starter.manifest.finder
-    finder = finder.model_copy(update={"graphs": {"float32": finder.graphs["float32"]}})
-    return Bundle(starter.manifest.model_copy(update={"name": "float", "finder": finder}), starter.files)
+    finder = finder.model_copy(update={"graphs": {"float32": finder.graphs["int8"]}})
+    return Bundle(starter.manifest.model_copy(update={"name": "int8", "finder": finder}), starter.files)
 
 
 def main() -> None:
@@ -247,7 +247,7 @@ def main() -> None:
     def some(paths: list[Path], count: int) -> list[Path]:
         return paths[:: max(len(paths) // count, 1)][:count]
 
-    with Recogniser(float_starter(), threads=1) as first, Recogniser(threads=1) as starter:
+    with Recogniser(int8_starter(), threads=1) as first, Recogniser(threads=1) as starter:
         if "seasons" in options.parts:
             report_seasons(some(field, options.cards), [first, starter])
         if "quiet" in options.parts:

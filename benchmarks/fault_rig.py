@@ -23,7 +23,7 @@ from trapwatch_core.vision.photos import Photo
 from trapwatch_edge.capture.clock import system_clock
 from trapwatch_edge.capture.sources import Frame
 from trapwatch_edge.daemon import run_daemon
-from trapwatch_edge.inference.recogniser import Naming
+from trapwatch_edge.inference.naming import Naming
 from trapwatch_edge.settings import Settings
 from trapwatch_edge.storage import open_ledger
 

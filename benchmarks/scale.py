@@ -15,8 +15,8 @@ from PIL import Image
 
 from shared import data_folder, print_table
 from trapwatch import Photo
+from trapwatch_core.data.examples import read_source
 from trapwatch_train.augment import any_side_up, part_of
-from trapwatch_train.data.examples import read_source
 
 TWO_STEPS = ["--steps", "2"]
 

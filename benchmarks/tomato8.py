@@ -9,10 +9,10 @@ from sklearn.model_selection import StratifiedGroupKFold, train_test_split
 
 from shared import REPOSITORY, RUNS, data_folder, median_ms, print_table
 from trapwatch import Recogniser
+from trapwatch_core.data.classes import read_classes
+from trapwatch_core.data.examples import Labelled, read_examples, read_pictures
+from trapwatch_core.data.holding_back import families
 from trapwatch_export.bundling import export_bundle
-from trapwatch_train.data.classes import read_classes
-from trapwatch_train.data.examples import Labelled, read_examples, read_pictures
-from trapwatch_train.data.holding_back import families
 from trapwatch_train.mmfgt.settings import DINOV2_LARGE, MmfgtSettings
 from trapwatch_train.mmfgt.supervised import prepare, train_supervised
 from trapwatch_train.mmfgt.training import build_model, train_mmfgt

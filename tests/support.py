@@ -29,13 +29,14 @@ def trapwatch(*arguments, timeout=120, **options):
 def assert_builds_in_tensorrt(rtx, bundle):
     """Every graph of a bundle, through the product's own builder."""
     from trapwatch_edge.inference.engines import build_engine
-    from trapwatch_edge.inference.recogniser import FINDER_SHAPES, VERIFIER_SHAPES, classifier_shapes
+    from trapwatch_edge.inference.naming import classifier_shapes
+    from trapwatch_edge.inference.recogniser import FINDER_SHAPES, VERIFIER_SHAPES
 
     finder, classifier = bundle.manifest.finder, bundle.manifest.classifier
     for part, shapes in (
         (finder, FINDER_SHAPES),
         (finder.verifier, VERIFIER_SHAPES),
-        (classifier, classifier_shapes(classifier)),
+        *((part, classifier_shapes(part)) for part in classifier.with_bases()),
     ):
         for name in part.graphs.values() if part else ():
             if b"DynamicQuantizeLinear" in bundle.files[name]:

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from trapwatch_core.errors import TrapwatchError
     from trapwatch_core.vision.photos import Photo
-    from trapwatch_edge.inference.recogniser import Insect, Naming, Recogniser
+    from trapwatch_edge.inference.naming import Naming
+    from trapwatch_edge.inference.recogniser import Insect, Recogniser
 
 __all__ = ["Insect", "Naming", "Photo", "Recogniser", "TrapwatchError"]
 _HOMES = {"Photo": "trapwatch_core.vision.photos", "TrapwatchError": "trapwatch_core.errors"}

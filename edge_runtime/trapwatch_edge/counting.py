@@ -15,7 +15,8 @@ from trapwatch_core.protocol.windows import parse_window
 from trapwatch_core.vision.boxes import Found, areas, centres
 from trapwatch_core.vision.photos import Photo
 from trapwatch_edge.capture.region import Region
-from trapwatch_edge.inference.recogniser import Naming, Recogniser
+from trapwatch_edge.inference.naming import Naming
+from trapwatch_edge.inference.recogniser import Recogniser
 from trapwatch_edge.storage import Ledger
 from trapwatch_edge.tracking import tracker, whole_frame
 from trapwatch_edge.tracking.appearance import Picture

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trapwatch_core.errors import PhotoError, TrapwatchError
+from trapwatch_core.model.bundle import is_shipped
 from trapwatch_core.protocol.broker import BrokerAddress, BrokerError
 from trapwatch_core.protocol.messages import Resend, State, TakeSnapshot, list_counts
 from trapwatch_edge.capture.cameras.address import CameraAddress
@@ -106,7 +107,9 @@ class _Daemon:
         self._pipeline = Pipeline(settings, recogniser, ledger)
         self._camera = camera
         self._report = report
-        self._model_file = ModelFile(Path(settings.model), settings, recogniser) if settings.model else None
+        self._model_file = None
+        if settings.model and not is_shipped(settings.model):
+            self._model_file = ModelFile(Path(settings.model), settings, recogniser)
         self._publisher = None
         if settings.broker:
             self._publisher = Publisher(

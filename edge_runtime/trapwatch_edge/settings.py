@@ -10,6 +10,7 @@ import tomli
 from pydantic import AfterValidator, Field, ValidationError
 
 from trapwatch_core.errors import TrapwatchError, explain
+from trapwatch_core.model.bundle import is_shipped
 from trapwatch_core.protocol.broker import PASSWORD_VARIABLE, BrokerAddress, Login
 from trapwatch_core.protocol.messages import DEFAULT_PREFIX, check_prefix, check_topic_level
 from trapwatch_edge.capture.cameras.address import CameraAddress
@@ -119,6 +120,8 @@ def _read(file: Path) -> Settings:
         return str(file.absolute().parent / path)
 
     paths = {key: beside(path) for key in _PATH_KEYS if (path := getattr(settings, key))}
+    if settings.model and is_shipped(settings.model):
+        del paths["model"]
     if settings.source and CameraAddress.parse(settings.source) is None:
         paths["source"] = _with_path(settings.source, beside)
     return settings.model_copy(update=paths)

@@ -6,6 +6,7 @@ from pathlib import Path
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.bundle import Bundle, Manifest, Part
 from trapwatch_export.classifier_part import export_classifier
+from trapwatch_export.embedder import export_embedder
 from trapwatch_export.finder_part import export_finder
 from trapwatch_train import runs
 from trapwatch_train.naming.loading import NAMING_KINDS
@@ -20,6 +21,8 @@ _EXPORTERS = {
 def export_bundle(sources: Sequence[Path], out: Path, base: Path | None = None) -> None:
     """A part that no run gives comes from `base`, by default the starter: a bundle always runs on a trap."""
     kinds = [runs.kind_of(run) for run in sources]
+    if kinds == ["embedder"]:
+        return export_embedder(sources[0], out)
     if strangers := set(kinds) - _EXPORTERS.keys():
         raise TrapwatchError(f"a run of kind '{strangers.pop()}' cannot be exported")
     if len({_EXPORTERS[kind][0] for kind in kinds}) < len(kinds):

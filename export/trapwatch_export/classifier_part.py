@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from safetensors.torch import save
 
 from trapwatch_core.arrays import Array
+from trapwatch_core.data.examples import Example, Labelled, read_pictures
 from trapwatch_core.model.backend import Runner
 from trapwatch_core.model.bundle import ClassifierPart
 from trapwatch_export.graphs import (
@@ -22,23 +22,13 @@ from trapwatch_export.graphs import (
 from trapwatch_export.precisions import MAX_LOSS, Files, Trial, check_precisions
 from trapwatch_train import runs
 from trapwatch_train.augment import are_on_cards
-from trapwatch_train.classifier.network import Head, PlainEmbedder, Student
-from trapwatch_train.data.examples import Example, Labelled, read_pictures
+from trapwatch_train.classifier.network import PlainEmbedder, Student
 from trapwatch_train.mmfgt.network import Mmfgt
 from trapwatch_train.naming.loading import load_run
 from trapwatch_train.naming.model import mean_recall
 
-HEAD_WEIGHTS = "classifier-head.safetensors"
 _LARGE_MODEL = 50e6  # parameters; such a model takes seconds for each photo checked
 _FEWEST_TO_COMPARE = 100  # on fewer photos, one changed answer would decide which precisions are kept
-
-
-def export_head(head: Head) -> tuple[bytes, Files]:
-    """Its graph, and its weights for `teach --base`."""
-    graph = to_onnx(head, {EMBEDDING: np.ones((2, head.mix.in_features), np.float32)}, {EMBEDDING: {0: FREE}})
-    return graph, {
-        HEAD_WEIGHTS: save({name: value.contiguous() for name, value in head.state_dict().items()})
-    }
 
 
 def export_classifier(run: Path) -> tuple[ClassifierPart, Files]:
@@ -82,8 +72,9 @@ def export_classifier(run: Path) -> tuple[ClassifierPart, Files]:
     )
     files: Files = {"tokenizer.json": model.tokenizer.encode()} if model.tokenizer else {}
     if isinstance(network, Student):
-        # The head is exported apart, so that it can be replaced without the rest.
-        head, files = export_head(network.head)
+        # The head is exported apart, so that it stays in float32.
+        embedding = {EMBEDDING: np.ones((2, network.embedder.width), np.float32)}
+        head = to_onnx(network.head, embedding, {EMBEDDING: {0: FREE}})
         finish = partial(with_head, head=head)
 
         def quantise(body: bytes) -> bytes:
@@ -99,7 +90,6 @@ def export_classifier(run: Path) -> tuple[ClassifierPart, Files]:
     is_for_cards = any(one.role == "debris" for one in model.classes) or are_on_cards(photos.pictures)
     part = ClassifierPart(
         graphs=checked.names,
-        weights=HEAD_WEIGHTS if HEAD_WEIGHTS in files else None,
         roles={one.label: one.role for one in model.classes},
         side=model.side,
         full_detail=model.full_detail,

@@ -63,12 +63,6 @@ def with_head(body: bytes, head: bytes) -> bytes:
     return _serialise(first)
 
 
-def without_head(graph: bytes) -> bytes:
-    return _serialise(
-        onnx.utils.Extractor(onnx.load_from_string(graph)).extract_model(["pixels"], [EMBEDDING])
-    )
-
-
 def to_float16(graph: bytes) -> bytes:
     """Inputs and outputs keep their types."""
     with _quiet():

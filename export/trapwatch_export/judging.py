@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from trapwatch_core.data.examples import Labelled, read_pictures
 from trapwatch_core.data.frames import frames_to_judge
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.bundle import Bundle, is_run
@@ -12,7 +13,6 @@ from trapwatch_core.vision.photos import Photo
 from trapwatch_core.vision.scoring import FinderScore, score_finder
 from trapwatch_edge.inference.recogniser import Recogniser
 from trapwatch_train import runs
-from trapwatch_train.data.examples import Labelled, read_pictures
 from trapwatch_train.evaluation.outcome import Outcome, examples_to_judge
 from trapwatch_train.finder.model import load_finder
 from trapwatch_train.finder.rcnn import load_rcnn

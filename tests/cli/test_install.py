@@ -13,7 +13,7 @@ def run(*command, **options):
 
 
 @pytest.mark.parametrize("form", ["wheel", "git"])
-def test_detect_works_with_no_torch_and_no_download(form, data, tmp_path):
+def test_detect_and_teach_work_with_no_torch_and_no_download(form, data, tmp_path):
     need((REPOSITORY / ".git").exists(), "this is not a git checkout")
     source = f"git+file://{REPOSITORY}"
     if form == "wheel":
@@ -37,6 +37,8 @@ def test_detect_works_with_no_torch_and_no_download(form, data, tmp_path):
     result = run(programs / "trapwatch", "detect", data / "cards-spohf/train/IMG_0107.jpg", "--json", **away)
     assert result.stderr == ""
     assert len(json_lines(result)[0]["insects"]) > 20
+    result = run(programs / "trapwatch", "teach", data / "crops-debris", "--out", "my.trapmodel", **away)
+    assert result.returncode == 0 and (tmp_path / "my.html").exists(), result.stderr
     assert not (tmp_path / ".cache" / "huggingface").exists()
     assert "No module named 'torch'" in run(programs / "python", "-c", "import torch", **away).stderr
     assert (

@@ -14,7 +14,8 @@ from trapwatch_core.vision.boxes import Found, areas
 from trapwatch_core.vision.photos import Photo
 from trapwatch_edge.capture.sources import Frame
 from trapwatch_edge.daemon import run_daemon
-from trapwatch_edge.inference.recogniser import Naming, Recogniser
+from trapwatch_edge.inference.naming import Naming
+from trapwatch_edge.inference.recogniser import Recogniser
 from trapwatch_edge.pipeline import Pipeline
 from trapwatch_edge.settings import Settings
 from trapwatch_edge.storage import open_ledger

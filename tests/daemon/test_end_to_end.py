@@ -196,3 +196,10 @@ def test_ctrl_c_ends_the_demo_cleanly(tmp_path):
         rest = process.communicate(timeout=30)[0]
     assert process.returncode == 130 and "Traceback" not in rest
     assert not list(tmp_path.glob("trapwatch*"))
+
+
+def test_a_settings_file_can_name_a_bundle_in_the_package(drawn_frames, tmp_path):
+    config = tmp_path / "trap.toml"
+    config.write_text(f'source = "{drawn_frames}"\nstate_dir = "state"\nmodel = "starter-fast"\n')
+    result = trapwatch("run", "--config", config)
+    assert result.returncode == 0 and "model starter-fast-" in result.stderr, result.stderr

@@ -11,7 +11,8 @@ import pytest
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.bundle import Bundle
 from trapwatch_core.model.onnx_runtime import OnnxRuntimeBackend
-from trapwatch_edge.inference.recogniser import FINDER_SHAPES, classifier_shapes
+from trapwatch_edge.inference.naming import classifier_shapes
+from trapwatch_edge.inference.recogniser import FINDER_SHAPES
 from trapwatch_edge.inference.tensor_rt import TensorRtBackend
 
 STARTER = Bundle.open()

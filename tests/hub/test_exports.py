@@ -147,8 +147,8 @@ def test_a_bad_selection_is_explained(hub, query):
 
 
 def test_training_reads_the_reviewed_crops_whatever_their_labels(either_hub, tmp_path):
-    from trapwatch_train.data.classes import read_classes
-    from trapwatch_train.data.examples import read_examples
+    from trapwatch_core.data.classes import read_classes
+    from trapwatch_core.data.examples import read_examples
 
     hub, trap = either_hub, lived("a", [8])
     assert "No reviewed crops" in hub.ask("/exports/reviewed-crops.zip").text

@@ -2,10 +2,10 @@ import pytest
 
 from drawn import draw_crop, write_class_folders
 from trapwatch.main import main
+from trapwatch_core.data.examples import read_examples
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.tables import read_table
 from trapwatch_train.captions import write_captions
-from trapwatch_train.data.examples import read_examples
 
 
 def test_captioning_resumes_after_a_kill_and_feeds_training(tmp_path):

@@ -7,11 +7,11 @@ from torch.nn import functional
 
 from drawn import COLOURS, NOTES, draw_crop, write_captioned
 from trapwatch.main import main
+from trapwatch_core.data.classes import Class
 from trapwatch_train.classifier.calibration import calibrate, lean_towards_bycatch
 from trapwatch_train.classifier.lessons import take_lessons
 from trapwatch_train.classifier.network import GIST, Head
 from trapwatch_train.classifier.views import Pool, Views
-from trapwatch_train.data.classes import Class
 from trapwatch_train.naming.loading import load_run
 
 CLASSES = [

@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from trapwatch_core.data.examples import Example, Labelled
 from trapwatch_core.tables import read_table
-from trapwatch_train.data.examples import Example, Labelled
 from trapwatch_train.evaluation.metrics import measure
 from trapwatch_train.evaluation.outcome import Outcome
 from trapwatch_train.evaluation.report import write_report

@@ -3,10 +3,10 @@ import pytest
 from PIL import Image, ImageOps
 
 from drawn import write_class_folders, write_coco
+from trapwatch_core.data.classes import read_classes
+from trapwatch_core.data.examples import read_examples, read_pictures
+from trapwatch_core.data.holding_back import families, hold_back
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_train.data.classes import read_classes
-from trapwatch_train.data.examples import read_examples, read_pictures
-from trapwatch_train.data.holding_back import families, hold_back
 
 
 def test_class_folders_under_splits(tmp_path):

@@ -14,11 +14,11 @@ from PIL import Image
 from tqdm import tqdm
 
 from trapwatch_core.arrays import Pixels
+from trapwatch_core.data.examples import Example, read_source
 from trapwatch_core.errors import PhotoError, TrapwatchError
 from trapwatch_core.tables import read_table
 from trapwatch_core.vision.crops import whole_photo
 from trapwatch_core.vision.photos import Photo, photos_in
-from trapwatch_train.data.examples import Example, read_source
 from trapwatch_train.loop import device, half_type
 
 log = logging.getLogger(__name__)

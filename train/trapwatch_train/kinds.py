@@ -7,6 +7,7 @@ from typing import Any
 from trapwatch_train import runs
 from trapwatch_train.classifier.settings import ClassifierSettings
 from trapwatch_train.classifier.training import train_classifier
+from trapwatch_train.embedder.training import EmbedderSettings, train_embedder
 from trapwatch_train.finder.rcnn import RcnnSettings, train_rcnn
 from trapwatch_train.finder.training import FinderSettings, train_finder
 from trapwatch_train.fusion import training as fusion
@@ -17,6 +18,7 @@ _KINDS: dict[str, tuple[type[runs.Settings], Callable[[Any, Path], object], dict
     "finder": (FinderSettings, train_finder, {}),
     "rcnn": (RcnnSettings, train_rcnn, {}),
     "classifier": (ClassifierSettings, train_classifier, {}),
+    "embedder": (EmbedderSettings, train_embedder, {}),
     "mmfgt": (mmfgt.MmfgtSettings, train_mmfgt, mmfgt.RECIPES),
     "fusion": (fusion.FusionSettings, fusion.train_fusion, fusion.RECIPES),
 }

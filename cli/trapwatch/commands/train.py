@@ -1,6 +1,7 @@
 """`trapwatch train`: trains one model into a run folder."""
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
+from pathlib import Path
 
 from trapwatch.arguments import (
     absolute,
@@ -49,6 +50,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     add_kind("rcnn", "train Faster R-CNN on ResNet-18 to find insects, for the workstation")
 
+    summary = "fit the embedder that `teach` uses; examples of the data's classes go with it"
+    embedder = kinds.add_parser("embedder", help=summary, description=summary, argument_default=SUPPRESS)
+    embedder.add_argument("data", nargs="+", type=absolute, metavar="DATA")
+    embedder.add_argument("--out", type=Path, required=True, metavar="RUN")
+    embedder.add_argument(
+        "--unlabelled", action="append", type=absolute, metavar="DATA", help="only to learn from"
+    )
+    embedder.add_argument("--rename", action="append", metavar="OLD=NEW")
+    embedder.add_argument("--credit", dest="credits", action="append", metavar="TEXT")
+
     add_student_flags(add_naming_kind("classifier", "train the trap's small classifier"))
 
     mmfgt = add_naming_kind("mmfgt", "train the fine-grained image and text transformer")
@@ -80,5 +91,6 @@ def run(args: Namespace) -> int:
     if args.kind == "rcnn":
         print(f"Trained. Next: trapwatch evaluate {args.out} DATA")
     else:
-        print(f"Trained. Next: trapwatch export {args.out} --out NAME.trapmodel")
+        ending = "npz" if args.kind == "embedder" else "trapmodel"
+        print(f"Trained. Next: trapwatch export {args.out} --out NAME.{ending}")
     return 0

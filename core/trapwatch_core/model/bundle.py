@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from trapwatch_core.errors import TrapwatchError, explain
 from trapwatch_core.files import write_atomically
@@ -25,6 +25,7 @@ _MAX_MANIFEST_BYTES = 2**20
 _EXTERNAL_DATA = b"location"  # the key by which an ONNX tensor names a file to read its values from
 
 Role = Literal["pest", "beneficial", "other", "debris"]
+SPECIES = ("pest", "beneficial")  # the roles whose counts a grower acts on
 Precision = Literal["float32", "float16", "int8"]
 
 
@@ -51,6 +52,27 @@ class FinderPart(Part):
         return super().file_names() + (self.verifier.file_names() if self.verifier else [])
 
 
+class HeadPart(BaseModel):
+    """What `teach` fitted. With it, the classifier's graph gives an embedding and not scores."""
+
+    model_config = ConfigDict(frozen=True)
+
+    weights: str
+    examples: str  # the embeddings that it learnt from, to fit it again with more
+    labels: list[str]  # of its scores
+    taught: dict[
+        str, list[str]
+    ]  # the labels that it answers, each with the base's species that it may overrule
+    min_score: float  # for a species; below it, an insect is left to the base or is unknown
+    sharpness: float  # turns scores into probabilities
+
+    @model_validator(mode="after")
+    def _has_its_labels(self) -> "HeadPart":
+        if not set(self.taught) <= set(self.labels):
+            raise ValueError("a taught label has no score")
+        return self
+
+
 class ClassifierPart(Part):
     roles: dict[str, Role] = Field(min_length=1)  # by label, in the order of the graph's outputs
     side: int = Field(gt=0, le=2048)
@@ -58,9 +80,16 @@ class ClassifierPart(Part):
     min_confidence: float = Field(ge=0, lt=1)
     min_familiarity: float | None = None  # if set, the graph gives a familiarity after the scores
     tokenizer: str | None = None  # only a model that also reads text has one
+    head: HeadPart | None = None
+    base: "ClassifierPart | None" = None  # names what the head does not
 
     def file_names(self) -> list[str]:
-        return [*super().file_names(), *filter(None, [self.tokenizer])]
+        head = [self.head.weights, self.head.examples] if self.head else []
+        base = self.base.file_names() if self.base else []
+        return [*super().file_names(), *filter(None, [self.tokenizer]), *head, *base]
+
+    def with_bases(self) -> list["ClassifierPart"]:
+        return [self, *(self.base.with_bases() if self.base else [])]
 
 
 class Manifest(BaseModel):
@@ -81,7 +110,9 @@ class Bundle:
     @property
     def id(self) -> str:
         """The name, and a mark that changes with any graph or setting."""
-        unused = {"finder": {"fast"}} if self.manifest.finder.verifier else None  # format 1 keeps its id
+        # Keys that a bundle does not use are left out, so that an old one keeps its id.
+        unused = {"finder": {"fast"}} if self.manifest.finder.verifier else {}
+        unused |= {} if self.manifest.classifier.head else {"classifier": {"head", "base"}}
         return f"{self.manifest.name}-{_checksum(self.manifest.model_dump_json(exclude=unused).encode())[:8]}"
 
     @classmethod
@@ -115,7 +146,9 @@ class Bundle:
         for name, content in files.items():
             if manifest.checksums.get(name) != _checksum(content):
                 raise TrapwatchError(f"{path}: damaged bundle: {name} does not match its checksum")
-        for part in filter(None, (manifest.finder, manifest.finder.verifier, manifest.classifier)):
+        for part in filter(
+            None, (manifest.finder, manifest.finder.verifier, *manifest.classifier.with_bases())
+        ):
             for name in part.graphs.values():
                 if _EXTERNAL_DATA in files[name]:
                     raise TrapwatchError(f"{path}: {name} refers to a file outside the bundle")

@@ -58,3 +58,11 @@ def best_threshold(found: list[Found], truth: list[Boxes]) -> float:
     scores = np.sort(np.concatenate([frame.scores for frame in found]))[::-1]
     total = sum(map(len, truth))
     return round(float(np.clip(scores[total - 1] if 0 < total <= len(scores) else 0, 0.2, 0.9)), 3)
+
+
+def interval(count: int, total: int) -> tuple[float, float]:
+    """Wilson's 95% interval of a share."""
+    from scipy.stats import binomtest  # slow to import
+
+    low, high = binomtest(count, total).proportion_ci(method="wilson")
+    return float(low), float(high)

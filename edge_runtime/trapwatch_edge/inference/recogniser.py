@@ -1,19 +1,17 @@
 """Finds and names insects with a bundle, on the best backend present."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-
-import numpy as np
 
 from trapwatch_core.arrays import Boxes, Floats, Pixels
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.backend import Backend, Runner, ShapeRange
-from trapwatch_core.model.bundle import UNKNOWN, Bundle, ClassifierPart, Part, Role
-from trapwatch_core.model.classifier_input import ClassifierInput, input_shapes
+from trapwatch_core.model.bundle import UNKNOWN, Bundle, FinderPart, Part, Role
 from trapwatch_core.model.onnx_runtime import OnnxRuntimeBackend
 from trapwatch_core.vision import doubt, format_1
 from trapwatch_core.vision.boxes import Found
@@ -22,6 +20,7 @@ from trapwatch_core.vision.finding import find_insects, first_shrink, main_shrin
 from trapwatch_core.vision.heatmap import SIDE_MULTIPLE
 from trapwatch_core.vision.photos import Photo
 from trapwatch_core.vision.tiles import MAX_TILE
+from trapwatch_edge.inference.naming import Classifier, Naming
 from trapwatch_edge.inference.tensor_rt import TensorRtBackend
 
 log = logging.getLogger(__name__)
@@ -31,25 +30,6 @@ FINDER_SHAPES = {
 }
 _CLOSE_UP = (format_1.SIDE, format_1.SIDE, 3)
 VERIFIER_SHAPES = {"pixels": ShapeRange((1, *_CLOSE_UP), (128, *_CLOSE_UP), (format_1.BATCH, *_CLOSE_UP))}
-_SURE_DEBRIS = 0.8
-_PIXELS_PER_BATCH = 300_000  # keeps a batch's activations in the CPU's cache
-
-
-def classifier_shapes(part: ClassifierPart) -> dict[str, ShapeRange]:
-    most = _batch_size(part)
-    shapes = input_shapes(part.side, part.tokenizer is not None)
-    return {name: ShapeRange((1, *one), (-(-most // 4), *one), (most, *one)) for name, one in shapes.items()}
-
-
-def _batch_size(part: ClassifierPart) -> int:
-    return max(_PIXELS_PER_BATCH // part.side**2, 1)
-
-
-@dataclass(frozen=True)
-class Naming:
-    label: str
-    confidence: float
-    scores: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -71,13 +51,10 @@ class Recogniser:
         self.model_id = bundle.id
         self._finder = bundle.manifest.finder
         self.min_score = self._finder.min_score
-        self._classifier = bundle.manifest.classifier
-        tokenizer = self._classifier.tokenizer
-        self._input = ClassifierInput(
-            self._classifier.side, bundle.files[tokenizer].decode() if tokenizer else None
-        )
-        self.reads_text = tokenizer is not None
-        self.roles: dict[str, Role] = {UNKNOWN: "other", **self._classifier.roles}
+        self._part = bundle.manifest.classifier
+        self._side = max(part.side for part in self._part.with_bases())
+        self.reads_text = any(part.tokenizer for part in self._part.with_bases())
+        self.roles: dict[str, Role] = {UNKNOWN: "other", **self._part.roles}
         if backend not in ("auto", "onnxruntime", "tensorrt"):
             raise TrapwatchError(f"unknown backend '{backend}': choose auto, onnxruntime or tensorrt")
         if backend == "tensorrt" or (backend == "auto" and find_spec("tensorrt")):
@@ -99,9 +76,9 @@ class Recogniser:
 
         with ExitStack() as on_failure:
             on_failure.callback(backend.close)
-            self._find = load(self._finder, FINDER_SHAPES)
+            self._find = load(_as_run(self._finder), FINDER_SHAPES)
             self._verify = load(self._finder.verifier, VERIFIER_SHAPES) if self._finder.verifier else None
-            self._classify = load(self._classifier, classifier_shapes(self._classifier))
+            self._classifier = Classifier(self._part, bundle.files, load)
             on_failure.pop_all()
         self._backend = backend
         self.backend_name = backend.name
@@ -123,7 +100,7 @@ class Recogniser:
 
     def classify(self, photo: Photo | Path | str | None, text: str = "") -> Naming:
         """Name a crop or close-up of one insect. A model that reads text can also do with that alone."""
-        crop = None if photo is None else whole_photo(_opened(photo), self._classifier.side)
+        crop = None if photo is None else whole_photo(_opened(photo), self._side)
         return self.name_crops([crop], [text])[0]
 
     def find(self, photo: Photo, min_score: float | None = None, verify: bool = True) -> Found:
@@ -154,38 +131,16 @@ class Recogniser:
 
     def class_scores(self, photo: Photo, boxes: Boxes) -> list[list[float]]:
         """The classifier's output for each box. `decide` turns one, or a mean of several, into a label."""
-        return list(self._scores(cut_crops(photo, boxes, self._classifier.full_detail))) if len(boxes) else []
+        return self._classifier.scores(partial(cut_crops, photo, boxes)) if len(boxes) else []
 
     def name_crops(self, crops: Sequence[Pixels | None], texts: Sequence[str] = ()) -> list[Naming]:
-        return [self.decide(row, insect_score=None) for row in self._scores(crops, texts)]
-
-    def _scores(self, crops: Sequence[Pixels | None], texts: Sequence[str] = ()) -> Iterator[list[float]]:
-        step = _batch_size(self._classifier)
-        width = len(self._classifier.roles) + (self._classifier.min_familiarity is not None)
-        for start in range(0, len(crops), step):
-            scores = self._classify(self._input(crops[start : start + step], texts[start : start + step]))
-            if scores.shape[1:] != (width,) or not np.isfinite(scores).all():
-                raise TrapwatchError("damaged bundle: the classifier does not give one score for each label")
-            yield from scores.tolist()
+        return [self.decide(row, None) for row in self._classifier.scores(lambda _: crops, texts)]
 
     def decide(self, row: list[float], insect_score: float | None) -> Naming:
-        """Doubtful debris would be a lost count, and a doubtful pest a needless spray. Bycatch is neither.
-
-        `insect_score` is the finder's, or None for a crop that no finder has seen.
-        """
-        scores = dict(zip(self._classifier.roles, row, strict=False))
-        best = max(scores, key=scores.__getitem__)
-        least = self._classifier.min_familiarity
-        if least is not None and row[-1] < least:
-            is_sure = False
-        elif self.roles[best] == "debris":
-            # The finder knows more kinds of trap than the classifier, which takes some moths for scraps.
-            is_overruled = not self._verify and (insect_score or 0) >= self.min_score + doubt.MARGIN
-            is_sure = scores[best] >= _SURE_DEBRIS and not is_overruled
-        else:  # to be a species, it must be an insect at all
-            confidence = scores[best] * (1 if insect_score is None else insect_score)
-            is_sure = self.roles[best] == "other" or confidence >= self._classifier.min_confidence
-        return Naming(best if is_sure else UNKNOWN, scores[best], scores)
+        """`insect_score` is the finder's, or None for a crop that no finder has seen."""
+        # The finder knows more kinds of trap than the classifier, which takes some moths for scraps.
+        may_be_debris = bool(self._verify) or (insect_score or 0) < self.min_score + doubt.MARGIN
+        return self._classifier.decide(row, 1 if insect_score is None else insect_score, may_be_debris)
 
     def close(self) -> None:
         self._backend.close()
@@ -195,6 +150,12 @@ class Recogniser:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _as_run(finder: FinderPart) -> FinderPart:
+    """INT8 moves a card's count by up to a tenth from what a GPU gives, so it is only for a fast search."""
+    graphs = {precision: file for precision, file in finder.graphs.items() if precision != "int8"}
+    return finder if finder.fast or finder.verifier else finder.model_copy(update={"graphs": graphs})
 
 
 def _opened(photo: Photo | Path | str) -> Photo:

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from trapwatch_core.arrays import Array, Pixels
+from trapwatch_core.data.classes import Class
 from trapwatch_train.augment import Random
 from trapwatch_train.classifier.network import Head
 from trapwatch_train.classifier.views import Pool, Views
-from trapwatch_train.data.classes import Class
 
 Embed = Callable[[Sequence[Pixels]], Tensor]
 

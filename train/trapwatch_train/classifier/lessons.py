@@ -15,11 +15,11 @@ from torch import Tensor
 from torch.nn import functional
 from tqdm import tqdm
 
+from trapwatch_core.data.classes import Class
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.files import write_atomically
 from trapwatch_core.model.labels import label_key
 from trapwatch_train.classifier.views import View, Views
-from trapwatch_train.data.classes import Class
 from trapwatch_train.loop import Batch, device, drawn_batches, inference_batch, is_leader, mixed_precision
 from trapwatch_train.naming.model import NamingModel
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from trapwatch_core.arrays import Array, Boxes, Pixels
+from trapwatch_core.data.examples import Example
 from trapwatch_core.data.frames import Frame
 from trapwatch_core.vision.boxes import areas, intersection, iou
 from trapwatch_core.vision.crops import cut_crops
 from trapwatch_core.vision.photos import Photo
 from trapwatch_train.augment import is_dark
-from trapwatch_train.data.examples import Example
 from trapwatch_train.finder.model import Finder
 
 _SAME_INSECT = 0.15  # IoU

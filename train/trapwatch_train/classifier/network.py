@@ -54,8 +54,8 @@ class TimmEmbedder(nn.Module):
 class Head(nn.Module):
     """Its memory holds embeddings of each class's training views.
 
-    An insect like none of them is unfamiliar. They also stand in for the photos when a class is added.
-    Both jobs need the whole embedding: the gist keeps little but the class.
+    An insect like none of them is unfamiliar.
+    That takes the whole embedding: the gist keeps little but the class.
     """
 
     memory: Tensor
@@ -64,7 +64,7 @@ class Head(nn.Module):
         super().__init__()
         self.mix = nn.Linear(width, GIST)
         self.linear = nn.Linear(GIST, classes)
-        self.added = nn.Linear(width, classes).requires_grad_(False)  # only `extend` trains it
+        self.added = nn.Linear(width, classes).requires_grad_(False)  # zeros, which stored runs hold
         for weight in (self.linear.weight, *self.added.parameters()):
             nn.init.zeros_(weight)  # a random head would scramble the features in the first steps
         self.register_buffer("memory", torch.zeros(classes, remembered, width, dtype=torch.float16))

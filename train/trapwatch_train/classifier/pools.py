@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from trapwatch_core.arrays import Pixels
+from trapwatch_core.data.classes import Class
+from trapwatch_core.data.examples import Labelled
 from trapwatch_train.classifier.mining import Mined
 from trapwatch_train.classifier.views import Pool
-from trapwatch_train.data.classes import Class
-from trapwatch_train.data.examples import Labelled
 
 
 def class_pools(training: Labelled, classes: list[Class], mined: Mined | None = None) -> list[Pool]:

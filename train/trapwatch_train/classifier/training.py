@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from trapwatch_core.arrays import Pixels
+from trapwatch_core.data.examples import Example, Labelled, read_pictures, unlabelled_photos
 from trapwatch_core.data.frames import Frame, read_frames
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.vision.crops import to_squares
@@ -30,7 +31,6 @@ from trapwatch_train.classifier.network import Student
 from trapwatch_train.classifier.pools import class_pools, mined_pools, unlabelled_pool
 from trapwatch_train.classifier.settings import PLAIN, ClassifierSettings
 from trapwatch_train.classifier.views import Views
-from trapwatch_train.data.examples import Example, Labelled, read_pictures, unlabelled_photos
 from trapwatch_train.finder.model import load_finder
 from trapwatch_train.loop import Batch, Training, device, fit, muon
 from trapwatch_train.naming.loading import load_run

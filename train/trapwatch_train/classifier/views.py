@@ -63,9 +63,9 @@ class Views:
         tries = 4 if pool.role == "other" and random.random() < 0.5 else 1
         index = max(random.integers(len(pool.crops), size=tries), key=lambda index: pool.crops[index].size)
         text = pool.texts[index] if index < len(pool.texts) else ""
-        return View(self._varied(random, pool.crops[index], pool.role), pool.allowed, text)
+        return View(self.varied(random, pool.crops[index], pool.role), pool.allowed, text)
 
-    def _varied(self, random: Random, crop: Pixels, role: Role | None) -> Pixels:
+    def varied(self, random: Random, crop: Pixels, role: Role | None) -> Pixels:
         if max(crop.shape) > 1.5 * self.side:
             crop = augment.scaled(crop, 1.5 * self.side / max(crop.shape))
         colour, is_on_card = augment.card_colour(crop), augment.is_on_card(crop)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import binomtest
 from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 
 from trapwatch_core.arrays import Array, Floats
+from trapwatch_core.vision.scoring import interval
 
 _BINS = 10
 
@@ -47,12 +47,6 @@ def measure(scores: Floats, truth: Array) -> Metrics:
         auc=float(np.mean(aucs)) if aucs else None,
         calibration_error=float(gap),
     )
-
-
-def interval(count: int, total: int) -> tuple[float, float]:
-    """Wilson's 95% interval of a share."""
-    low, high = binomtest(count, total).proportion_ci(method="wilson")
-    return float(low), float(high)
 
 
 def reliability(scores: Floats, truth: Array) -> tuple[Floats, Floats, Array]:

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from trapwatch_core.arrays import Array, Floats
+from trapwatch_core.data.examples import Example, Labelled, read_examples
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.bundle import Role
 from trapwatch_core.model.labels import label_key
-from trapwatch_train.data.examples import Example, Labelled, read_examples
 from trapwatch_train.evaluation.metrics import Metrics, as_pest_or_not, measure
 from trapwatch_train.naming.run import Curves
 

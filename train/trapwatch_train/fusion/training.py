@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from torchvision.transforms import v2
 
 from trapwatch_core.arrays import Array, Floats
+from trapwatch_core.data.examples import Labelled
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.vision.crops import to_squares
 from trapwatch_train import runs
 from trapwatch_train.augment import Random
-from trapwatch_train.data.examples import Labelled
 from trapwatch_train.fusion.fusers import Fuser, FuserName
 from trapwatch_train.fusion.network import Fusion, ImageClassifier, TextClassifier
 from trapwatch_train.loop import Batch, Training, cosine, device, fit, mixed_precision

@@ -13,9 +13,9 @@ from torch.nn import functional
 from tqdm import tqdm
 
 from trapwatch_core.arrays import Array
+from trapwatch_core.data.examples import Labelled
 from trapwatch_core.model.classifier_input import ClassifierInput
 from trapwatch_train.augment import Random
-from trapwatch_train.data.examples import Labelled
 from trapwatch_train.loop import Batch, Training, cosine, device, fit, is_leader, mixed_precision
 from trapwatch_train.mmfgt.feeding import Feed, feed_for
 from trapwatch_train.mmfgt.network import Mmfgt, Seen, Standardise

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from trapwatch_core.data.classes import Class
+from trapwatch_core.data.examples import Labelled, unlabelled_photos
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_train import runs
-from trapwatch_train.data.classes import Class
-from trapwatch_train.data.examples import Labelled, unlabelled_photos
 from trapwatch_train.loop import device
 from trapwatch_train.mmfgt.network import Mmfgt
 from trapwatch_train.mmfgt.self_supervised import train_self_supervised

@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from trapwatch_core.arrays import Array, Floats, Pixels
+from trapwatch_core.data.classes import Class
+from trapwatch_core.data.examples import Labelled
 from trapwatch_core.model.classifier_input import ClassifierInput
-from trapwatch_train.data.classes import Class
-from trapwatch_train.data.examples import Labelled
 
 _PIXELS_PER_BATCH = 400_000
 

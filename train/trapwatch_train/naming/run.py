@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from trapwatch_core.data.classes import Class, read_classes
+from trapwatch_core.data.examples import Example, Labelled, read_examples, read_pictures
+from trapwatch_core.data.holding_back import split_off_validation
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.labels import label_key, renaming
 from trapwatch_train import runs
-from trapwatch_train.data.classes import Class, read_classes
-from trapwatch_train.data.examples import Example, Labelled, read_examples, read_pictures
-from trapwatch_train.data.holding_back import split_off_validation
 from trapwatch_train.naming.model import NamingModel
 
 log = logging.getLogger(__name__)

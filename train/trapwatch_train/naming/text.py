@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from trapwatch_core.data.examples import Example
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_train.data.examples import Example
 from trapwatch_train.loop import is_leader
 
 _CONFIG_FOLDER = "text-model"

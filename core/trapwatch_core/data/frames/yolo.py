@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import yaml
 
 from trapwatch_core.arrays import Boxes
 from trapwatch_core.data.frames.placing import Frame, checked_frame, upright
@@ -67,8 +68,6 @@ def _label_file(photo: Path) -> Path | None:
 
 def _yolo_names(root: Path) -> dict[int, str]:
     for file in (*root.glob("*.y*ml"), *root.parent.glob("data.yaml")):
-        import yaml  # the base install has none, and reads the other forms without it
-
         try:
             names = yaml.safe_load(file.read_bytes())["names"]
         except (yaml.YAMLError, KeyError, TypeError) as error:

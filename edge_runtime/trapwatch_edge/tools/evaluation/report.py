@@ -49,7 +49,7 @@ def table(tallies: Mapping[str, Tally]) -> list[list[str]]:
 
 
 def write_report(frames: Sequence[Compared], roles: Mapping[str, str], title: str, out: Path) -> None:
-    parts = [_HEAD, f"<title>{escape(title)}</title><h1>{escape(title)}</h1>", _html(totals(frames)), _NOTE]
+    parts = [html_table(table(totals(frames))), _NOTE]
     worst = sorted((frame for frame in frames if frame.mistakes), key=lambda frame: -frame.mistakes)[:_WORST]
     parts.append("<h2>The worst frames</h2>" if worst else "<p>No frame has a mistake.</p>")
     for frame in worst:
@@ -59,16 +59,21 @@ def write_report(frames: Sequence[Compared], roles: Mapping[str, str], title: st
         name, encoded = escape(str(frame.path)), base64.b64encode(jpeg.getvalue()).decode()
         parts += [
             f"<h3>{name}</h3>",
-            _html(frame.tallies),
+            html_table(table(frame.tallies)),
             f'<img alt="{name}" src="data:image/jpeg;base64,{encoded}">',
         ]
+    write_page(title, parts, out)
+
+
+def write_page(title: str, body: Sequence[str], out: Path) -> None:
+    parts = [_HEAD, f"<title>{escape(title)}</title><h1>{escape(title)}</h1>", *body]
     out.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(out, "\n".join(parts).encode(errors="backslashreplace"))
 
 
-def _html(tallies: Mapping[str, Tally]) -> str:
-    rows = ("<tr>" + "".join(f"<td>{escape(cell)}" for cell in row) for row in table(tallies))
-    return f"<table>{''.join(rows)}</table>"
+def html_table(rows: Sequence[Sequence[object]]) -> str:
+    lines = ("<tr>" + "".join(f"<td>{escape(str(cell))}" for cell in row) for row in rows)
+    return f"<table>{''.join(lines)}</table>"
 
 
 def _picture(frame: Compared, roles: Mapping[str, str]) -> Image.Image:

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
+from PIL import Image
+from scipy.ndimage import gaussian_filter
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from trapwatch_core.arrays import Array, Pixels
-from trapwatch_train.data.examples import Example
+from trapwatch_core.data.examples import Example
 
 _TWINS = 0.93  # correlation of two thumbnails' detail
 _SORTINGS = 64
@@ -45,8 +46,8 @@ def _twins(prints: Array) -> set[tuple[int, int]]:
 
 def _fingerprint(picture: Pixels) -> Array:
     """Detail without the broad light and shade, which unrelated photos of a dark thing on white share."""
-    grey = cv2.resize(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), (24, 24), interpolation=cv2.INTER_AREA)
-    detail = grey - cv2.GaussianBlur(grey.astype(np.float32), (0, 0), 3)
+    grey = np.asarray(Image.fromarray(picture).convert("F").resize((24, 24), Image.Resampling.BOX))
+    detail = grey - gaussian_filter(grey, 3, mode="mirror")
     return np.asarray(detail / (np.linalg.norm(detail) + 1e-3), np.float32)
 
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import cast, get_args
 
+from pydantic import BaseModel, ConfigDict
+
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.bundle import Role
 from trapwatch_core.model.labels import label_key
 from trapwatch_core.tables import read_table
-from trapwatch_train.runs import Record
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,9 @@ _ROLE_BY_NAME: dict[str, Role] = {
 }
 
 
-class Class(Record):
+class Class(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
     label: str
     role: Role
     description: str = ""

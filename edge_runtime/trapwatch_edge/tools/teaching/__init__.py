@@ -1,0 +1,1 @@
+"""`trapwatch teach`: labelled photos in, a bundle and its report out. It needs no torch."""

@@ -1,1 +1,0 @@
-"""Reads the forms that training data comes in."""
