@@ -40,7 +40,7 @@ def export_bundle(sources: Sequence[Path], out: Path, base: Path | None = None) 
         role, export = _EXPORTERS[kind]
         parts[role] = export(run)
     manifest = Manifest.model_validate({"name": out.stem} | {role: part for role, (part, _) in parts.items()})
-    if manifest.finder.verifier:  # traps that have not been upgraded can still run it
+    if manifest.finder.verifier and not manifest.classifier.head:  # a trap not yet upgraded can run it
         manifest = manifest.model_copy(update={"format": 1})
     Bundle(
         manifest, {name: files[name] for part, files in parts.values() for name in part.file_names()}
