@@ -23,6 +23,7 @@ class OnnxRuntimeBackend:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.threads
         options.log_severity_level = 4  # failures arrive as exceptions
+        options.enable_mem_pattern = False  # it would keep a block for each size of tile: 55 MB on 18 MP
         # Idle workers would otherwise spin on, taking cores from the next graph and draining the battery.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
