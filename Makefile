@@ -37,17 +37,22 @@ STARTER_FLAGS := --partly-boxed $(TRAPWATCH_DATA)/cards-4tu $(SPOHF) $(STICKY_PI
 TRAIN_FINDER := $(BIN)/trapwatch train finder $(STARTER_DATA) $(STARTER_FLAGS) \
 	--partly-boxed $(TRAPWATCH_DATA)/traps-mcphail $(MCPHAIL) --paste $(TRAPWATCH_DATA)/crops-4tu --batch-size 24
 
-# Rebuilds the bundle that ships in the package. After a kill, run it again: it resumes.
-starter: runs/starter-classifier/result.json runs/starter-finder-2/result.json
-	$(BIN)/trapwatch export $(^D) --out core/trapwatch_core/starter.trapmodel
+# Rebuilds the two bundles that ship in the package. After a kill, run it again: it resumes.
+starter: runs/starter-finder-2/result.json runs/starter-classifier/result.json runs/starter-fast/result.json
+	$(BIN)/trapwatch export runs/starter-finder-2 runs/starter-classifier --out core/trapwatch_core/starter.trapmodel
+	$(BIN)/trapwatch export runs/starter-fast --base core/trapwatch_core/starter.trapmodel \
+		--out core/trapwatch_core/starter-fast.trapmodel
 
 runs/starter-finder-1/result.json: | .venv/workstation.installed
 	$(TRAIN_FINDER) --from-scratch --steps 3500 --out $(@D)
 
 # It dwells on the first round's mistakes. The few cards with whiteflies are given twice, to weigh more.
 runs/starter-finder-2/result.json: runs/starter-finder-1/result.json
-	$(TRAIN_FINDER) --partly-boxed $(TRAPWATCH_DATA)/cards-4tu --base $(<D) --steps 11000 --learning-rate 0.0005 \
+	$(TRAIN_FINDER) --partly-boxed $(TRAPWATCH_DATA)/cards-4tu --base $(<D) --steps 20000 --learning-rate 0.0005 \
 		--out $(@D)
+
+runs/starter-fast/result.json: runs/starter-finder-2/result.json
+	$(BIN)/trapwatch distill $(<D) --from-scratch --steps 15000 --out $(@D)
 
 runs/starter-classifier/result.json: runs/starter-finder-1/result.json
 	$(BIN)/trapwatch train classifier $(STARTER_DATA) $(TRAPWATCH_DATA)/crops-4tu $(STARTER_FLAGS) \

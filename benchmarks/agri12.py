@@ -5,20 +5,22 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from shared import RUNS, data_folder, print_table, write_examples
+from shared import RUNS, build_in_tensorrt, data_folder, print_table, write_examples
 from tomato8 import CACHE
+from trapwatch import Recogniser
 from trapwatch_core.data.examples import Labelled, read_examples, read_pictures
+from trapwatch_export.bundling import export_bundle
 from trapwatch_train.evaluation.outcome import Outcome
 from trapwatch_train.fusion.training import RECIPES, FusionSettings, branch_scores, train_fusion
-from trapwatch_train.mmfgt.settings import DINOV2, MmfgtSettings
+from trapwatch_train.kinds import load_run
+from trapwatch_train.mmfgt.settings import SIGLIP, MmfgtSettings
 from trapwatch_train.mmfgt.supervised import prepare
 from trapwatch_train.mmfgt.training import train_mmfgt
-from trapwatch_train.naming.loading import load_run
 from trapwatch_train.naming.model import NamingModel
 
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 RECIPE_RUN = RUNS / "papers" / "agri12-recipe"
-PER_CLASS = 120  # training photos for `best`: DINOv2 on all of them takes three times as long
+PER_CLASS = 120  # training photos for `best`: all of them takes three times as long
 
 
 def test_photos() -> Labelled:
@@ -53,6 +55,23 @@ def fusion(run: Path = RUNS / "papers" / "agri12-fusion", **changes: object) -> 
     )
 
 
+def fusion_exported() -> None:
+    """The real networks, briefly trained: it is the export that is tried here."""
+    run, bundle = RUNS / "papers" / "fusion-brief", RUNS / "papers" / "fusion-brief.trapmodel"
+    if not bundle.exists():
+        settings = FusionSettings(
+            data=[data_folder() / "agri12"], text_model=TEXT_MODEL, steps=60, hold_back=0.02
+        )
+        train_fusion(settings, run)
+        export_bundle([run], bundle)
+    model, test = load_run(run)[0], test_photos()[range(0, 550, 11)]
+    with Recogniser(bundle) as recogniser:
+        exported = [list(one.scores.values()) for one in recogniser.name_crops(test.pictures, test.texts)]
+    difference = np.abs(model.predict(test.pictures, test.texts) - exported).max()
+    print(f"{bundle.stat().st_size / 1e6:.0f} MB; on {len(test)} photos, within {difference:.1g} of torch")
+    build_in_tensorrt(bundle)
+
+
 def best() -> None:
     source, table = data_folder() / "agri12", RUNS / "papers" / "agri12-part.csv"
     examples = read_examples([source])
@@ -62,8 +81,15 @@ def best() -> None:
         for label in sorted({x.label for x in examples})
     )
     write_examples([one for own in by_class for one in own[:PER_CLASS]], table)
-    fields = {"backbones": [DINOV2], "views": 1, "text_model": TEXT_MODEL, "hold_back": 0, "cache": CACHE}
-    fields |= {"parts": "only", "optimiser": "adamw", "steps": 1000}
+    fields = {
+        "backbones": [SIGLIP],
+        "crops": 1,
+        "views": 1,
+        "text_model": TEXT_MODEL,
+        "hold_back": 0,
+        "cache": CACHE,
+    }
+    fields |= {"steps": 1000}
     settings = MmfgtSettings(data=[table], classes=source / "classes.csv", **fields)
     model, test = train_mmfgt(settings, RUNS / "papers" / "agri12-mmfgt"), test_photos()
     prepared = prepare(model, test, 1, settings, CACHE)

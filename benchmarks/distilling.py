@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from shared import RUNS, data_folder, median_ms, print_table, run_experiments
+from tomato8 import CLASSES
 from trapwatch import Recogniser
 from trapwatch_core.model.bundle import Bundle
 from trapwatch_core.model.onnx_runtime import OnnxRuntimeBackend
@@ -15,7 +16,7 @@ from trapwatch_export.bundling import export_bundle
 from trapwatch_export.judging import judge_naming
 from trapwatch_train import runs
 from trapwatch_train.kinds import train
-from trapwatch_train.mmfgt.settings import DINOV2
+from trapwatch_train.mmfgt.settings import DINOV2_SMALL, SIGLIP
 
 FOLDER = RUNS / "distilling"
 
@@ -48,14 +49,15 @@ def on_the_trap(path: Path) -> str:
 def tomato8() -> None:
     data, teacher = data_folder() / "tomato8", FOLDER / "tomato8-teacher"
     if not runs.has_ended(teacher):
-        settings = {"backbones": [DINOV2], "side": 224, "views": 1, "text_model": None}
+        settings = {"backbones": [SIGLIP], "crops": 1, "views": 1, "text_model": None, "classes": CLASSES}
         train({"kind": "mmfgt", "data": [data], **settings}, teacher)
-    student = exported({"data": [data], "teachers": [teacher], "steps": 800}, "tomato8")
-    alone = exported({"data": [data], "steps": 800}, "tomato8-alone")
-    rows = [
-        [name, accuracy(one, data), on_the_trap(one)]
-        for name, one in (("Student", student), ("Alone", alone))
-    ]
+    taught = {"data": [data], "teachers": [teacher], "lessons": 2048, "steps": 800}
+    taught["unlabelled"] = [data_folder() / name for name in ("agri12", "crops-flies")]
+    students = {
+        "Student on DINOv2-S": exported(taught | {"backbone": DINOV2_SMALL, "side": 168}, "tomato8-dinov2"),
+        "Student on MobileNetV3": exported(taught, "tomato8-mobilenet"),
+    }
+    rows = [[name, accuracy(one, data), on_the_trap(one)] for name, one in students.items()]
     print_table(["tomato8", "Accuracy", "On the trap"], [["Teacher", accuracy(teacher, data), ""], *rows])
 
 

@@ -55,3 +55,16 @@ def run_experiments(*experiments: Callable[[], None]) -> None:
         raise SystemExit(f"the experiments are {', '.join(by_name)}")
     for name in sys.argv[1:] or by_name:
         by_name[name]()
+
+
+def build_in_tensorrt(bundle: Path) -> None:
+    """With TensorRT-RTX, which needs no GPU for that."""
+    import tensorrt_rtx_bindings
+
+    from trapwatch_core.model.bundle import Bundle
+
+    sys.path.append(str(REPOSITORY / "tests"))
+    from support import assert_builds_in_tensorrt
+
+    assert_builds_in_tensorrt(tensorrt_rtx_bindings, Bundle.open(bundle))
+    print(f"{bundle.name} builds in TensorRT")

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from sklearn.model_selection import StratifiedGroupKFold, train_test_split
 
-from shared import REPOSITORY, RUNS, data_folder, median_ms, print_table
+from shared import REPOSITORY, RUNS, build_in_tensorrt, data_folder, median_ms, print_table
 from trapwatch import Recogniser
 from trapwatch_core.data.classes import read_classes
 from trapwatch_core.data.examples import Labelled, read_examples, read_pictures
 from trapwatch_core.data.holding_back import families
 from trapwatch_export.bundling import export_bundle
-from trapwatch_train.mmfgt.settings import DINOV2_LARGE, MmfgtSettings
+from trapwatch_train.kinds import load_run
+from trapwatch_train.mmfgt.settings import DINOV2, SIGLIP, MmfgtSettings
 from trapwatch_train.mmfgt.supervised import prepare, train_supervised
 from trapwatch_train.mmfgt.training import build_model, train_mmfgt
-from trapwatch_train.naming.loading import load_run
 
 CLASSES = REPOSITORY / "benchmarks" / "tomato8-classes.csv"
 CACHE = RUNS / "papers" / "features"
@@ -32,7 +32,14 @@ class Study:
 
     def __init__(self, labelled: Labelled, **changes: object) -> None:
         self.settings = MmfgtSettings(
-            **{"data": [], "backbones": [DINOV2_LARGE], "text_model": None, "views": 1, **changes}
+            **{
+                "data": [],
+                "backbones": [DINOV2, SIGLIP],
+                "crops": 2,
+                "text_model": None,
+                "views": 1,
+                **changes,
+            }
         )
         self.labels = np.array([example.label for example in labelled.examples])
         self.model = build_model(self.settings, read_classes(sorted(set(self.labels)), [], CLASSES))
@@ -52,33 +59,34 @@ class Study:
 
 
 def choices() -> None:
-    """Five-fold cross-validation on the training split, twice."""
-    labelled = photos("train")
-    labels = [example.label for example in labelled.examples]
+    """Five-fold cross-validation on the training split, twice: with all of a fold's photos, and a few."""
+    labelled, random = photos("train"), np.random.default_rng(0)
+    labels = np.array([example.label for example in labelled.examples])
     groups = families(labelled.examples, labelled.pictures)
     folds = [
         fold
         for seed in range(2)
         for fold in StratifiedGroupKFold(5, shuffle=True, random_state=seed).split(labels, labels, groups)
     ]
+    shots = [[(a_few(random, labels, own, count), judged) for own, judged in folds] for count in (5, 1)]
     variants = {
-        "No part selection (the default)": {},
-        "Parts only, as in the paper": {"parts": "only"},
-        "Parts beside the whole": {"parts": "beside"},
-        "The last class token alone": {"class_tokens": 1},
-        "Parts beside the whole, with attention to descriptions": {
-            "parts": "beside",
-            "text_model": "albert/albert-base-v2",
-            "description_attention": True,
-            "steps": 150,
-        },
+        "DINOv2-B and SigLIP 2, two crops (the default)": {},
+        "The same, with no match to the text": {"text_prior": 0},
+        "The same, with twice the weight on that match": {"text_prior": 120},
+        "SigLIP 2 alone": {"backbones": [SIGLIP]},
+        "DINOv2-B alone": {"backbones": [DINOV2]},
     }
 
     def row(name: str) -> list[str]:
         study = Study(labelled, **variants[name])
-        return [name, f"{np.mean([study.accuracies(*fold)[-1] for fold in folds]):.1%}"]
+        return [name, *(f"{np.mean([study.accuracies(*x)[-1] for x in own]):.1%}" for own in (folds, *shots))]
 
-    print_table(["Variant", "Cross-validated accuracy"], map(row, variants))
+    print_table(["Variant", "All photos", "5 a class", "1 a class"], map(row, variants))
+
+
+def a_few(random: np.random.Generator, labels: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
+    by_class = [among[labels[among] == label] for label in sorted(set(labels))]
+    return np.concatenate([random.choice(own, count, replace=False) for own in by_class])
 
 
 def targets() -> None:
@@ -101,10 +109,17 @@ def targets() -> None:
     )
 
     random = np.random.default_rng(0)
-    by_class = [train[study.labels[train] == label] for label in sorted(set(study.labels))]
-    draws = (np.concatenate([random.choice(own, 5, replace=False) for own in by_class]) for _ in range(20))
+    draws = (a_few(random, study.labels, train, 5) for _ in range(20))
     few = [study.accuracies(draw, test)[-1] for draw in draws]
     rows.append(["5 photos a class, 20 draws", f"{np.mean(few):.1%} (sd {100 * np.std(few):.1f})"])
+
+    recalls = []
+    for number, label in enumerate(sorted(set(study.labels))):
+        study.accuracies(train[study.labels[train] != label], test)
+        batches = study.data[test[study.labels[test] == label]].plain_batches()
+        answers = torch.cat([study.data.logits(study.model.network.eval(), batch) for batch in batches])
+        recalls.append(float((answers.argmax(1) == number).float().mean()))
+    rows.append(["Recall of a class that has only its description, each in turn", f"{np.mean(recalls):.1%}"])
     print_table(["Protocol", "Accuracy"], rows)
 
 
@@ -119,3 +134,5 @@ def exported() -> None:
         ways = {"Eager PyTorch": model.predict, "Exported": recogniser.name_crops}
         rows = [[name, f"{median_ms(way, [[one] for one in pictures], 1):.0f}"] for name, way in ways.items()]
     print_table(["One photo", "ms"], rows)
+    print(f"\nThe bundle is {bundle.stat().st_size / 1e6:.0f} MB")
+    build_in_tensorrt(bundle)

@@ -8,24 +8,18 @@ from trapwatch_core.model.bundle import Bundle, Manifest, Part
 from trapwatch_export.classifier_part import export_classifier
 from trapwatch_export.embedder import export_embedder
 from trapwatch_export.finder_part import export_finder
-from trapwatch_train import runs
-from trapwatch_train.naming.loading import NAMING_KINDS
-
-# By kind of run: the part of a bundle that it becomes, and how.
-_EXPORTERS = {
-    "finder": ("finder", export_finder),
-    **dict.fromkeys(NAMING_KINDS, ("classifier", export_classifier)),
-}
+from trapwatch_train.kinds import kind_of
 
 
 def export_bundle(sources: Sequence[Path], out: Path, base: Path | None = None) -> None:
     """A part that no run gives comes from `base`, by default the starter: a bundle always runs on a trap."""
-    kinds = [runs.kind_of(run) for run in sources]
-    if kinds == ["embedder"]:
+    roles = [kind_of(run).exported_as for run in sources]
+    if roles == ["embedder"]:
         return export_embedder(sources[0], out)
-    if strangers := set(kinds) - _EXPORTERS.keys():
-        raise TrapwatchError(f"a run of kind '{strangers.pop()}' cannot be exported")
-    if len({_EXPORTERS[kind][0] for kind in kinds}) < len(kinds):
+    for run, role in zip(sources, roles, strict=True):
+        if role not in ("finder", "classifier"):
+            raise TrapwatchError(f"{run}: a run of this kind cannot be exported in a bundle")
+    if len(set(roles)) < len(roles):
         raise TrapwatchError("a bundle holds one finder and one classifier: give at most one run of each")
     if out.is_dir():
         raise TrapwatchError(f"{out}: is a folder; --out takes a file name, such as my.trapmodel")
@@ -36,9 +30,8 @@ def export_bundle(sources: Sequence[Path], out: Path, base: Path | None = None) 
             "finder": (donor.manifest.finder, donor.files),
             "classifier": (donor.manifest.classifier, donor.files),
         }
-    for run, kind in zip(sources, kinds, strict=True):
-        role, export = _EXPORTERS[kind]
-        parts[role] = export(run)
+    for run, role in zip(sources, roles, strict=True):
+        parts[str(role)] = export_finder(run) if role == "finder" else export_classifier(run)
     manifest = Manifest.model_validate({"name": out.stem} | {role: part for role, (part, _) in parts.items()})
     if manifest.finder.verifier and not manifest.classifier.head:  # a trap not yet upgraded can run it
         manifest = manifest.model_copy(update={"format": 1})

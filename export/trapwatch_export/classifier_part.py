@@ -23,8 +23,8 @@ from trapwatch_export.precisions import MAX_LOSS, Files, Trial, check_precisions
 from trapwatch_train import runs
 from trapwatch_train.augment import are_on_cards
 from trapwatch_train.classifier.network import PlainEmbedder, Student
+from trapwatch_train.kinds import load_run
 from trapwatch_train.mmfgt.network import Mmfgt
-from trapwatch_train.naming.loading import load_run
 from trapwatch_train.naming.model import mean_recall
 
 _LARGE_MODEL = 50e6  # parameters; such a model takes seconds for each photo checked
@@ -85,7 +85,9 @@ def export_classifier(run: Path) -> tuple[ClassifierPart, Files]:
         checked = check(to_onnx(network.embedder, example, free, EMBEDDING), quantise=quantise, finish=finish)
     else:
         checked = check(
-            to_onnx(network, example, free), quantise=to_dynamic_int8 if isinstance(network, Mmfgt) else None
+            to_onnx(network, example, free),
+            quantise=to_dynamic_int8 if isinstance(network, Mmfgt) else None,
+            compress=to_int8_weights if is_large else None,
         )
     is_for_cards = any(one.role == "debris" for one in model.classes) or are_on_cards(photos.pictures)
     part = ClassifierPart(

@@ -12,21 +12,20 @@ from trapwatch_core.model.backend import Runner
 from trapwatch_core.model.bundle import FinderPart, Part
 from trapwatch_core.vision import format_1
 from trapwatch_core.vision.boxes import Found
+from trapwatch_core.vision.finding import DISTILLED_SHRINK
 from trapwatch_core.vision.photos import Photo
 from trapwatch_core.vision.scoring import hits, score_finder
 from trapwatch_export.graphs import FREE, to_int8, to_onnx
 from trapwatch_export.precisions import Checked, Files, Trial, check_precisions
 from trapwatch_train import runs
 from trapwatch_train.finder.model import as_callable, load_finder
-from trapwatch_train.finder.patches import Patches
-from trapwatch_train.finder.training import DRAWN_SHARE, FinderSettings, load_data
+from trapwatch_train.finder.patches import Patches, as_batch
+from trapwatch_train.finder.training import DRAWN_SHARE, FrameSettings, frame_settings_of, load_data
 
 
 def export_finder(run: Path) -> tuple[FinderPart, Files]:
-    finder, fields = load_finder(run), runs.fields_of(run)
-    data = load_data(
-        runs.parse(FinderSettings, {key: fields.get(key) for key in ("data", "partly_boxed", "seed")}, run)
-    )
+    finder = load_finder(run)
+    data = load_data(runs.parse(FrameSettings, {"kind": "finder", **frame_settings_of(run)}, run))
     frames, min_score = data.judged_on, finder.min_score
     expected: list[Found] = []
 
@@ -53,10 +52,13 @@ def export_finder(run: Path) -> tuple[FinderPart, Files]:
     patches, random = Patches(data.sets, [], 16, DRAWN_SHARE), np.random.default_rng(0)
 
     def sample() -> dict[str, Array]:
-        return {"pixels": np.hstack(list(patches(random)["pixels"].numpy()))[None]}
+        batch = as_batch(*patches.mosaics(random), DISTILLED_SHRINK if finder.fast else 1)
+        return {"pixels": np.hstack(list(batch["pixels"].numpy()))[None]}
 
     graph = to_onnx(finder.network, sample(), {"pixels": {1: FREE, 2: FREE}})
-    first = check("finder", finder.network, graph, partial(to_int8, samples=(sample() for _ in range(24))))
+    # INT8 moves a card's count by up to a tenth from what a GPU gives, so it is only for a fast search.
+    quantise = partial(to_int8, samples=(sample() for _ in range(24)))
+    first = check("finder", finder.network, graph, quantise if finder.fast or finder.verifier else None)
     files, verifier = {**first.files, "finder.safetensors": (run / runs.WEIGHTS).read_bytes()}, None
     if finder.verifier:
         close_ups = {"pixels": np.zeros((2, format_1.SIDE, format_1.SIDE, 3), np.uint8)}
@@ -68,6 +70,7 @@ def export_finder(run: Path) -> tuple[FinderPart, Files]:
         verifier=verifier,
         weights="finder.safetensors",
         min_score=min_score,
+        fast=finder.fast,
         measured=first.measured,
         credits=finder.credits,
     )

@@ -16,12 +16,12 @@ from trapwatch_train import runs
 from trapwatch_train.evaluation.outcome import Outcome, examples_to_judge
 from trapwatch_train.finder.model import load_finder
 from trapwatch_train.finder.rcnn import load_rcnn
+from trapwatch_train.kinds import kind_of, load_run
 from trapwatch_train.loop import device
-from trapwatch_train.naming.loading import load_run
 
 
 def is_finder(source: Path) -> bool:
-    return is_run(source) and runs.kind_of(source) in ("finder", "rcnn")
+    return is_run(source) and kind_of(source).exported_as in ("finder", None)
 
 
 def judge_finder(run: Path, data: Path) -> FinderScore:

@@ -56,10 +56,12 @@ def check_precisions(
     metric: str | None,
     max_loss: float = MAX_LOSS,
     finish: Callable[[bytes], bytes] = bytes,
+    compress: Callable[[bytes], bytes] | None = None,
 ) -> Checked:
     """`metric` names the accuracy in the manifest; None means that it was not measured on held-back data.
 
     `finish` adds what stays in float32 to the float graphs. `quantise` gives a finished one.
+    `compress` gives a smaller graph that computes in float32. If that holds, it replaces both float graphs.
     """
     backend = OnnxRuntimeBackend()
     exported = backend.load(finish(graph), {})
@@ -74,14 +76,21 @@ def check_precisions(
         return output
 
     trials: dict[Precision, Trial] = {"float32": try_out(compared)}
-    graphs: dict[Precision, bytes] = {"float32": finish(graph), "float16": finish(to_float16(graph))}
+    exact, graphs = trials["float32"], dict[Precision, bytes]()
+
+    def holds(trial: Trial) -> bool:
+        return trial.accuracy >= exact.accuracy - max_loss and trial.agreement >= MIN_AGREEMENT
+
+    if compress and holds(trial := try_out(backend.load(small := compress(graph), {}))):
+        graphs["float32"], trials["float32"] = small, trial
+    else:
+        graphs |= {"float32": finish(graph), "float16": finish(to_float16(graph))}
     if quantise:
         graphs["int8"] = quantise(graph)
     for precision in list(graphs):
         trial = trials.get(precision) or try_out(backend.load(graphs[precision], {}))
-        holds = trial.accuracy >= trials["float32"].accuracy - max_loss and trial.agreement >= MIN_AGREEMENT
         accuracy = f"{metric} {trial.accuracy:.3f}, " if metric else ""
-        verdict = "kept" if holds or precision == "float32" else "left out"
+        verdict = "kept" if holds(trial) or precision == "float32" else "left out"
         # A CPU runs INT8 whenever the bundle has it, so it must not be the slower.
         if precision == "int8" and samples and _slowdown(graphs, *samples) > 1.25:
             verdict = "slower than float32, so left out"

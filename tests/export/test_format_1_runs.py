@@ -11,8 +11,9 @@ from support import assert_builds_in_tensorrt
 from trapwatch import Recogniser
 from trapwatch.main import main
 from trapwatch_core.model.bundle import Bundle
-from trapwatch_train.finder.format_1 import PlainNetwork, VerifierNetwork
+from trapwatch_train.finder.format_1 import VerifierNetwork
 from trapwatch_train.finder.model import Finder, load_finder
+from trapwatch_train.finder.network import PlainNetwork
 
 STORED_LAYOUT = "3bde18ec3c35655a"  # of the names and shapes in the weights of that release's starter
 

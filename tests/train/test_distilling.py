@@ -12,7 +12,7 @@ from trapwatch_train.classifier.calibration import calibrate, lean_towards_bycat
 from trapwatch_train.classifier.lessons import take_lessons
 from trapwatch_train.classifier.network import GIST, Head
 from trapwatch_train.classifier.views import Pool, Views
-from trapwatch_train.naming.loading import load_run
+from trapwatch_train.kinds import load_run
 
 CLASSES = [
     Class(label="aphid", role="pest"),

@@ -5,8 +5,7 @@ import torch
 from drawn import write_captioned, write_class_folders
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_train.fusion import fusers
-from trapwatch_train.kinds import train
-from trapwatch_train.naming.loading import load_run
+from trapwatch_train.kinds import load_run, train
 
 
 def scores(seed, truth, skill):

@@ -1,3 +1,4 @@
+import shutil
 from functools import reduce
 
 import numpy as np
@@ -6,14 +7,14 @@ import torch
 from torch import nn
 
 from drawn import write_captioned, write_class_folders
+from trapwatch_core.data.examples import read_pictures, read_source
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_train.kinds import train
+from trapwatch_train.kinds import load_run, train
 from trapwatch_train.mmfgt import self_supervised
-from trapwatch_train.mmfgt.cache import TrunkCache, read_cached
+from trapwatch_train.mmfgt.cache import read_cached, trunk_cache
 from trapwatch_train.mmfgt.parts import PartTransformer
-from trapwatch_train.mmfgt.settings import MmfgtSettings
-from trapwatch_train.mmfgt.towers import build_tower
-from trapwatch_train.naming.loading import load_run
+from trapwatch_train.mmfgt.settings import SIGLIP, MmfgtSettings
+from trapwatch_train.mmfgt.towers import build_tower, look
 
 pytestmark = pytest.mark.usefixtures("random_backbones")
 PIXELS = torch.randint(0, 255, (3, 64, 64, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
@@ -58,15 +59,15 @@ def test_without_parts_it_is_timms_own_model():
 
 def test_the_cache_follows_the_frozen_weights_and_no_others(tmp_path):
     tower = tiny_transformer("only")
-    files = TrunkCache(tower, tmp_path).fill(list(PIXELS.numpy()))
+    files = trunk_cache(tower, tmp_path).fill(list(PIXELS.numpy()))
     assert (
         torch.cosine_similarity(read_cached(files)[0], tower.cpu().trunk(PIXELS, True)[0], dim=-1).mean()
         > 0.99
     )
     tower.vit.blocks[-1].mlp.fc1.weight.data += 1
-    assert TrunkCache(tower, tmp_path).folder == files[0].parent
+    assert trunk_cache(tower, tmp_path).folder == files[0].parent
     tower.vit.blocks[0].mlp.fc1.weight.data += 1
-    assert TrunkCache(tower, tmp_path).folder != files[0].parent
+    assert trunk_cache(tower, tmp_path).folder != files[0].parent
 
 
 def test_both_kinds_of_collapse_carry_no_information():
@@ -163,3 +164,34 @@ def test_one_text_for_each_class_is_refused_as_a_leak(tmp_path):
     )
     with pytest.raises(TrapwatchError, match="gives the label away"):
         train(fields(table), tmp_path / "run")
+
+
+def test_a_second_crop_shows_the_middle_at_full_detail():
+    def tower(pixels):
+        return pixels.amax((1, 2)), pixels.flatten(1, 2)
+
+    side = MmfgtSettings(data=[], side=64, crops=2).input_side
+    pixels = torch.zeros(2, side, side, 3, dtype=torch.uint8)
+    pixels[0, 40:60, 40:60], pixels[1, :10, :10] = 200, 200
+    assert look(tower, pixels, 64)[0][:, 0].tolist() == pytest.approx([200, 100])
+
+
+def test_a_class_with_a_description_and_no_photo_is_named_by_the_real_siglip(tmp_path, data):
+    described = "Zeugodacus cucurbitae,pest,An orange-brown fruit fly with clear wings and yellow stripes."
+    (tmp_path / "classes.csv").write_text(
+        "label,role,description\nThrips palmi,pest,A tiny slender yellow thrips.\n"
+        f"Spodoptera litura,pest,A plump dark caterpillar.\n{described}\n"
+    )
+    labels, pictures = ["Spodoptera litura", "Thrips palmi", "Zeugodacus cucurbitae"], []
+    for label in labels:
+        examples = [x for x in read_source(data / "tomato8") if (x.label, x.split) == (label, "train")]
+        pictures += read_pictures(examples[::5][2:6], 224)
+        for example in examples[:2] if label != labels[-1] else ():
+            (tmp_path / label).mkdir(exist_ok=True)
+            shutil.copy(example.path, tmp_path / label)
+    changes = {"backbones": [SIGLIP], "side": 224, "crops": 1, "views": 1, "text_model": None}
+    train(fields(tmp_path, hold_back=0, **changes), tmp_path / ".run")
+    model = load_run(tmp_path / ".run")[0]
+    assert [one.label for one in model.classes] == labels
+    is_fly = model.predict(pictures).argmax(1) == 2
+    assert is_fly[-4:].sum() >= 3 and is_fly[:-4].sum() <= 1

@@ -40,6 +40,7 @@ class Training:
     validate: Callable[[], dict[str, float]] = dict
     after_step: Callable[[float], None] = lambda progress: None
     rate: Callable[[float], float] = field(default=lambda progress: min(1.0, (1 - progress) / 0.7))
+    in_workers: bool = True  # false if making a batch needs the GPU, which a worker process cannot use
 
 
 def cosine(progress: float) -> float:
@@ -94,7 +95,8 @@ def fit(training: Training, run: Path) -> list[dict[str, float]]:
     losses, saved_at = [], time.monotonic()
 
     with _processes(objective) as (shared_objective, rank):
-        batches = drawn_batches(training.make_batch, (training.seed, rank), range(done, training.steps))
+        steps = range(done, training.steps)
+        batches = drawn_batches(training.make_batch, (training.seed, rank), steps, training.in_workers)
         bar = tqdm(
             batches, training.name, training.steps, initial=done, disable=not is_leader(), mininterval=2
         )
@@ -133,10 +135,13 @@ def fit(training: Training, run: Path) -> list[dict[str, float]]:
 
 
 def drawn_batches(
-    draw: Callable[[np.random.Generator], Drawn], seed: tuple[int, ...], numbers: Sequence[int]
+    draw: Callable[[np.random.Generator], Drawn],
+    seed: tuple[int, ...],
+    numbers: Sequence[int],
+    in_workers: bool = True,
 ) -> Iterable[Drawn]:
     """A batch depends on the seed and its number alone, so a resumed run sees the same ones."""
-    workers = min(8, torch.get_num_threads()) if device().type == "cuda" else 0
+    workers = min(8, torch.get_num_threads()) if in_workers and device().type == "cuda" else 0
     return DataLoader(_Draws(draw, seed), None, sampler=numbers, num_workers=workers, collate_fn=_as_it_is)
 
 

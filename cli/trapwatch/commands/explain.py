@@ -16,9 +16,9 @@ def run(args: Namespace) -> int:
     from trapwatch_core.errors import TrapwatchError
     from trapwatch_core.vision.crops import whole_photo
     from trapwatch_core.vision.photos import Photo, expand_folders
+    from trapwatch_train.kinds import load_run
     from trapwatch_train.mmfgt.overlay import overlay
     from trapwatch_train.mmfgt.parts import PartTransformer
-    from trapwatch_train.naming.loading import load_run
 
     model, _ = load_run(args.model)
     towers = [part for part in model.network.modules() if isinstance(part, PartTransformer)]
@@ -30,7 +30,7 @@ def run(args: Namespace) -> int:
     def explain(path: Path) -> None:
         picture = whole_photo(Photo.open(path), model.side)
         pictures[path].parent.mkdir(parents=True, exist_ok=True)
-        overlay(towers, picture, model.side).save(pictures[path], quality=90)
+        overlay(towers, picture).save(pictures[path], quality=90)
         print(pictures[path], flush=True)
 
     return for_each(paths, explain)

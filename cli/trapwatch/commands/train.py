@@ -64,7 +64,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     mmfgt = add_naming_kind("mmfgt", "train the fine-grained image and text transformer")
     add_paper_flags(mmfgt)
-    mmfgt.add_argument("--backbone", dest="backbones", action="append", metavar="NAME", help="a timm model")
+    mmfgt.add_argument(
+        "--backbone", dest="backbones", action="append", metavar="NAME", help="a timm or SigLIP model"
+    )
+    mmfgt.add_argument("--crops", type=int, choices=[1, 2], help="2 also looks at the middle, enlarged")
     mmfgt.add_argument("--parts", choices=["none", "only", "beside"], help="what the last block sees")
     mmfgt.add_argument(
         "--description-attention", action="store_true", help="image parts attend to descriptions"

@@ -16,7 +16,7 @@ from trapwatch_core.files import write_atomically
 
 FORMAT = 2
 STARTER = Path(__file__).parent.with_name("starter.trapmodel")
-_FAST_STARTER = "starter-fast"
+FAST_STARTER = "starter-fast"
 MAX_BYTES = 4 * 2**30  # unpacked
 _MAX_GROWTH = 10  # weights hardly compress, so a zip that grows more holds something else
 UNKNOWN = "unknown"
@@ -46,7 +46,7 @@ class Part(BaseModel):
 class FinderPart(Part):
     min_score: float = Field(gt=0, lt=1)
     verifier: Part | None = None  # only a finder of format 1 has one
-    fast: bool = False  # whether the search starts at half size
+    fast: bool = False  # whether it was distilled to search at half size
 
     def file_names(self) -> list[str]:
         return super().file_names() + (self.verifier.file_names() if self.verifier else [])
@@ -118,13 +118,7 @@ class Bundle:
     @classmethod
     def open(cls, path: Path | str | None = None) -> "Bundle":
         """Read and verify a bundle, by default the starter. Nothing is unpacked to disk."""
-        if str(path) == _FAST_STARTER:
-            starter = cls.open()
-            finder = starter.manifest.finder.model_copy(update={"fast": True, "measured": {}})
-            return cls(
-                starter.manifest.model_copy(update={"name": _FAST_STARTER, "finder": finder}), starter.files
-            )
-        path = Path(path) if path and not is_shipped(path) else STARTER
+        path = STARTER.with_stem(str(path)) if path and is_shipped(path) else Path(path or STARTER)
         try:
             with zipfile.ZipFile(path) as archive:
                 size = sum(entry.file_size for entry in archive.infolist())
@@ -168,7 +162,7 @@ class Bundle:
 
 def is_shipped(model: Path | str) -> bool:
     """Whether this is the name of a bundle in the package, rather than a path."""
-    return str(model) in (STARTER.stem, _FAST_STARTER)
+    return str(model) in (STARTER.stem, FAST_STARTER)
 
 
 def is_run(model: Path) -> bool:

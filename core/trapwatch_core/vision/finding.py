@@ -19,6 +19,7 @@ from trapwatch_core.vision.photos import Photo
 from trapwatch_core.vision.tiles import MAX_IOU, Network, Tiling, find_in_tiles
 
 SMALL_PICTURE = 1_500_000  # pixels; below this, shrinking saves little and loses detail
+DISTILLED_SHRINK = 2  # a distilled network learnt from pictures this much smaller than its teacher's
 _LARGE_PICTURE = 6_000_000
 _MOST_SEARCHED = 64_000_000  # pixels at one scale
 _LAST_SIDE = 200  # at this length, an insect of a third of the frame fits the network
@@ -33,23 +34,28 @@ def first_shrink(width: int, height: int) -> int:
     return 1 if width * height <= SMALL_PICTURE else 2
 
 
-def find_insects(network: Network, photo: Photo, min_score: float, fast: bool = False) -> Found:
+def find_insects(
+    network: Network, photo: Photo, min_score: float, fast: bool = False, distilled: bool = False
+) -> Found:
     """Boxes in the upright photo's pixels, best first. `min_score` only lengthens or shortens the list.
 
     A `fast` search halves any photo of over 1.5 MP and never looks closer, so it misses small insects.
+    A `distilled` network has learnt to see them at that size, and always gets that search.
     """
+    fast, gain = fast or distilled, DISTILLED_SHRINK if distilled else 1
 
     def search(shrink: float, pixels: Pixels) -> Found:
         return find_in_tiles(network, pixels, shrink, photo, _WEAKEST, Tiling())
 
-    scales = {shrink: search(shrink, pixels) for shrink, pixels in _pyramid(photo, main_shrink(photo, fast))}
+    pyramid = _pyramid(photo, main_shrink(photo, fast), _LAST_SIDE // gain)
+    scales = {shrink: search(shrink, pixels) for shrink, pixels in pyramid}
     need = 1.0  # of the finest scale
     while not fast and need == 1 and (closer := _need_to_look_closer(photo, scales)):
         shrink, need = min(scales) / 2, closer
         scales = {
             shrink: search(shrink, photo.pixels(int(shrink)) if shrink >= 1 else _enlarged(photo))
         } | scales
-    found = _vote(scales, need)
+    found = _vote(scales, need, gain)
     return found[found.scores >= min_score]
 
 
@@ -60,10 +66,10 @@ def main_shrink(photo: Photo, fast: bool) -> int:
     return shrink
 
 
-def _pyramid(photo: Photo, shrink: int) -> Iterator[tuple[float, Pixels]]:
+def _pyramid(photo: Photo, shrink: int, last_side: int) -> Iterator[tuple[float, Pixels]]:
     yield shrink, photo.pixels(shrink)
     image = Image.fromarray(photo.pixels(shrink))
-    while max(image.size) >= _LAST_SIDE:
+    while max(image.size) >= last_side:
         image, shrink = image.reduce(2), 2 * shrink
         yield shrink, np.asarray(image)
 
@@ -86,16 +92,16 @@ def _need_to_look_closer(photo: Photo, scales: dict[float, Found]) -> float:
     return float(np.interp(np.average(log_sizes, weights=weights), np.log(limits), [1, 0]))
 
 
-def _vote(scales: dict[float, Found], need: float) -> Found:
+def _vote(scales: dict[float, Found], need: float, gain: int) -> Found:
     """The weighted mean, over the scales, of each insect's score and box. `need` weighs the finest scale."""
     shrinks = np.array(list(scales))
     finds = Found.join(list(scales.values()))
     scale = np.repeat(np.arange(len(scales)), [len(found) for found in scales.values()])
 
     def weighted(finds: Found, boxes: Boxes, scale: Array) -> Floats:
-        weights = need * _weights(sizes(boxes), shrinks)
+        weights = need * _weights(gain * sizes(boxes), shrinks)
         if need < 1:
-            weights[:, 1:] += (1 - need) * _weights(sizes(boxes), shrinks[1:])
+            weights[:, 1:] += (1 - need) * _weights(gain * sizes(boxes), shrinks[1:])
         return np.asarray(finds.scores * weights[np.arange(len(finds)), scale])
 
     own_votes = weighted(finds, finds.boxes, scale)

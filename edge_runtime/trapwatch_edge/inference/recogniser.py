@@ -11,7 +11,7 @@ from pathlib import Path
 from trapwatch_core.arrays import Boxes, Floats, Pixels
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.backend import Backend, Runner, ShapeRange
-from trapwatch_core.model.bundle import UNKNOWN, Bundle, FinderPart, Part, Role
+from trapwatch_core.model.bundle import UNKNOWN, Bundle, Part, Role
 from trapwatch_core.model.onnx_runtime import OnnxRuntimeBackend
 from trapwatch_core.vision import doubt, format_1
 from trapwatch_core.vision.boxes import Found
@@ -76,7 +76,7 @@ class Recogniser:
 
         with ExitStack() as on_failure:
             on_failure.callback(backend.close)
-            self._find = load(_as_run(self._finder), FINDER_SHAPES)
+            self._find = load(self._finder, FINDER_SHAPES)
             self._verify = load(self._finder.verifier, VERIFIER_SHAPES) if self._finder.verifier else None
             self._classifier = Classifier(self._part, bundle.files, load)
             on_failure.pop_all()
@@ -113,7 +113,7 @@ class Recogniser:
             verifier = (lambda crops: second({"pixels": crops})) if verify else None
             return format_1.find_and_verify(network, photo, self.min_score, min_score, verifier)
         least = self.min_score if min_score is None else min_score
-        return find_insects(network, photo, least, fast=self._finder.fast or not verify)
+        return find_insects(network, photo, least, fast=not verify, distilled=self._finder.fast)
 
     def is_unsure(self, found: Found) -> bool:
         """Whether a picture is too hard to trust. Give it finds down to 0.1 below `min_score`, or lower."""
@@ -150,12 +150,6 @@ class Recogniser:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def _as_run(finder: FinderPart) -> FinderPart:
-    """INT8 moves a card's count by up to a tenth from what a GPU gives, so it is only for a fast search."""
-    graphs = {precision: file for precision, file in finder.graphs.items() if precision != "int8"}
-    return finder if finder.fast or finder.verifier else finder.model_copy(update={"graphs": graphs})
 
 
 def _opened(photo: Photo | Path | str) -> Photo:

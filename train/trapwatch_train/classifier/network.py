@@ -10,11 +10,12 @@ from trapwatch_train import runs
 from trapwatch_train.classifier.settings import PLAIN, ClassifierSettings
 from trapwatch_train.layers import crop_features
 from trapwatch_train.naming.run import NamingResult
-from trapwatch_train.pretrained import Normalise, freeze_fine_layers, timm_backbone
+from trapwatch_train.pretrained import Normalise, freeze_fine_layers, timm_backbone, train_only_last_blocks
 
 GIST = 128  # numbers that the head boils an embedding down to
 _LENGTH = 8.0  # of a vector that a layer of the head reads; sets how fast it grows confident
 _FOCUS = 14.0  # on the nearest memories, as against a blend of all
+_TRAINED_BLOCKS = 4  # of a transformer
 _MOST_REMEMBERED, _MOST_NUMBERS = 640, 580_000  # embeddings, and their size in all
 
 
@@ -34,19 +35,26 @@ class PlainEmbedder(nn.Module):
 class TimmEmbedder(nn.Module):
     """Any timm model, fine-tuned: slower, but learns from a few photos."""
 
-    def __init__(self, name: str, pretrained: bool) -> None:
+    def __init__(self, name: str, side: int, pretrained: bool) -> None:
         super().__init__()
-        self.features = timm_backbone(name, pretrained, num_classes=0)
+        is_transformer = "vit_" in name
+        self.features = timm_backbone(
+            name, pretrained, num_classes=0, **({"img_size": side} if is_transformer else {})
+        )
         self.normalise = Normalise(self.features)
         self.width: int = self.features.head_hidden_size
-        freeze_fine_layers(self.features)
+        self.is_half_fast = is_transformer  # on a CPU, depthwise layers are slower in bfloat16
+        if is_transformer:
+            train_only_last_blocks(self.features, _TRAINED_BLOCKS)
+        else:
+            freeze_fine_layers(self.features)
 
     def train(self, mode: bool = True) -> "TimmEmbedder":
         """Norms keep their pretrained statistics. New ones cost accuracy, and make strangers familiar."""
         return super().train(False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        with torch.autocast("cpu", enabled=False):  # depthwise layers are slower in bfloat16
+        with torch.autocast("cpu", enabled=self.is_half_fast and torch.is_autocast_enabled("cpu")):
             embedding: Tensor = self.features(self.normalise(pixels))
         return embedding
 
@@ -88,9 +96,9 @@ class Head(nn.Module):
 
 
 class Student(nn.Module):
-    def __init__(self, backbone: str, classes: int, pretrained: bool) -> None:
+    def __init__(self, backbone: str, classes: int, pretrained: bool, side: int = 224) -> None:
         super().__init__()
-        self.embedder = PlainEmbedder() if backbone == PLAIN else TimmEmbedder(backbone, pretrained)
+        self.embedder = PlainEmbedder() if backbone == PLAIN else TimmEmbedder(backbone, side, pretrained)
         remembered = min(_MOST_REMEMBERED, _MOST_NUMBERS // self.embedder.width)
         self.head = Head(classes, max(remembered // classes, 8), self.embedder.width)
         self.to(memory_format=torch.channels_last)
@@ -106,5 +114,8 @@ class Student(nn.Module):
 
 def rebuild_classifier(run: Path, result: NamingResult) -> nn.Module:
     return Student(
-        runs.read_settings(run, ClassifierSettings).backbone, len(result.classes), pretrained=False
+        runs.read_settings(run, ClassifierSettings).backbone,
+        len(result.classes),
+        pretrained=False,
+        side=result.side,
     )

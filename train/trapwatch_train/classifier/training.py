@@ -33,7 +33,6 @@ from trapwatch_train.classifier.settings import PLAIN, ClassifierSettings
 from trapwatch_train.classifier.views import Views
 from trapwatch_train.finder.model import load_finder
 from trapwatch_train.loop import Batch, Training, device, fit, muon
-from trapwatch_train.naming.loading import load_run
 from trapwatch_train.naming.model import NamingModel
 from trapwatch_train.naming.run import NamingResult, classes_of, finish_run, load_labelled
 
@@ -44,8 +43,9 @@ _MOST_UNLABELLED = 20_000  # they are held in memory
 _FEWEST_BYCATCH = 5  # unboxed insects, to make a class of them
 
 
-def train_classifier(settings: ClassifierSettings, run: Path) -> NamingModel:
-    teachers = [load_run(teacher) for teacher in settings.teachers]
+def train_classifier(
+    settings: ClassifierSettings, run: Path, teachers: list[tuple[NamingModel, NamingResult]]
+) -> NamingModel:
     if settings.unlabelled and not teachers:
         raise TrapwatchError("unlabelled crops are of use only with a teacher: see `trapwatch distill`")
     sources = settings.data + settings.partly_boxed
@@ -68,7 +68,7 @@ def train_classifier(settings: ClassifierSettings, run: Path) -> NamingModel:
         check_teacher(teacher, classes)
     unlabelled = unlabelled_photos(settings.unlabelled)[:_MOST_UNLABELLED]
     torch.manual_seed(settings.seed)
-    student = Student(settings.backbone, len(classes), pretrained=True)
+    student = Student(settings.backbone, len(classes), pretrained=True, side=side)
     runs.start(run, settings, (training.examples, classes, unlabelled))
 
     pools = class_pools(training, classes, mined)
@@ -79,7 +79,8 @@ def train_classifier(settings: ClassifierSettings, run: Path) -> NamingModel:
         shown = Views([*views.pools, unlabelled_pool(crops, views.pools)], mined.cards, side)
         models, count = [model for model, _ in teachers], cast(int, settings.lessons)
         lessons = take_lessons(models, shown, classes, count, settings.seed, run / "lessons")
-        del teachers, models
+        teachers.clear()  # they may hold gigabytes
+        models.clear()
 
     def make_batch(random: Random) -> Batch:
         """Half are the teachers' views. The rest are new, so that the student cannot learn them by heart."""

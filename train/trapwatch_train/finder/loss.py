@@ -67,13 +67,19 @@ class FinderLoss(nn.Module):
         # A cell whose box is poor should also score lower, so that the best boxes rank first.
         wanted = closeness.index_put(near, closeness[near] * (0.3 + iou.detach()).clamp(max=1))
         logits = cells[..., 0]
-        surprise = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
         counted = weight * (batch["known"] | (closeness > 0.05))
-        score_loss = (surprise * (logits.sigmoid() - wanted).abs() * counted).sum()
+        score_loss = (_focal(logits, wanted) * counted).sum()
+        if "teacher" in batch:  # it also knows the cells that no box speaks for
+            score_loss = (score_loss + (_focal(logits, batch["teacher"]) * weight).sum()) / 2
         change = _change(logits[0].sigmoid(), logits[-1].sigmoid(), batch["shift"])
         steadiness_loss = _STEADINESS * (change * weight[0]).sum()
         loss: Tensor = (2 * score_loss + box_loss + steadiness_loss) / share.sum().clamp(min=8 * len(cells))
         return loss
+
+
+def _focal(logits: Tensor, wanted: Tensor) -> Tensor:
+    surprise = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
+    return surprise * (logits.sigmoid() - wanted).abs()
 
 
 def _change(first: Tensor, second: Tensor, shift: Tensor) -> Tensor:

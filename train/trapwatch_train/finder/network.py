@@ -1,10 +1,10 @@
-"""The finder's network. `trapwatch_core.vision.heatmap` says what its output means."""
+"""The finders' networks. `trapwatch_core.vision.heatmap` says what their output means."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trapwatch_train.layers import convolution, on_int8_grid
+from trapwatch_train.layers import Residual, Stem, convolution, on_int8_grid
 from trapwatch_train.pretrained import timm_backbone
 
 # Of the small pretrained networks it is the fastest in INT8: it has only convolutions and ReLU.
@@ -58,6 +58,31 @@ class FinderNetwork(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         # TensorRT takes uint8 only if the cast comes first.
         fine = self.to_stride_8(self.stem(pixels.float().permute(0, 3, 1, 2)).relu_())
+        middle = self.to_stride_16(fine)
+        coarse = self.to_stride_32(middle)
+        middle = self.merge_16(middle + functional.interpolate(coarse, scale_factor=2.0))
+        cells: Tensor = self.head(self.merge_8(fine + functional.interpolate(middle, scale_factor=2.0)))
+        return cells
+
+
+class PlainNetwork(nn.Module):
+    """A small feature pyramid, a third of the work in INT8. The fast finder has it, and so did format 1."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.to_stride_8 = nn.Sequential(
+            Stem(4, 32), convolution(32, 32), convolution(32, 48, stride=2), Residual(48)
+        )
+        self.to_stride_16 = nn.Sequential(convolution(48, 64, stride=2), Residual(64))
+        self.to_stride_32 = nn.Sequential(
+            convolution(64, 80, stride=2), Residual(80, 3), convolution(80, 64, 1)
+        )
+        self.merge_16 = convolution(64, 48)
+        self.merge_8 = convolution(48, 48)
+        self.head = CellHead(48)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        fine = self.to_stride_8(pixels)
         middle = self.to_stride_16(fine)
         coarse = self.to_stride_32(middle)
         middle = self.merge_16(middle + functional.interpolate(coarse, scale_factor=2.0))

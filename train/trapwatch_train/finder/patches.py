@@ -70,19 +70,14 @@ class Patches:
         self._uses = 1 if len(self.frames) <= kept else 4
 
     def __call__(self, random: Random) -> Batch:
-        """Mosaics of four patches, so that less of each is edge. The last is the first again, shifted."""
+        return as_batch(*self.mosaics(random))
+
+    def mosaics(self, random: Random) -> tuple[list[Patch], Array]:
+        """Of four patches, so that less of each is edge. The last is the first again, with this shift."""
         patches = self.draw(random, -(-self.batch_size // 4) * 4)
         mosaics = [_mosaic(patches[start : start + 4]) for start in range(0, len(patches), 4)]
         shift = random.integers(-7, 8, 2)
-        mosaics.append(_shifted(random, mosaics[0], shift))
-        boxes, known = zip(*map(visible, mosaics), strict=True)
-        columns = {
-            "pixels": [mosaic.pixels for mosaic in mosaics],
-            "targets": [draw_targets(own, 2 * SIDE) for own in boxes],
-            "known": known,
-            "shift": shift.astype(np.float32),
-        }
-        return {name: torch.from_numpy(np.array(column)) for name, column in columns.items()}
+        return [*mosaics, _shifted(random, mosaics[0], shift)], shift
 
     def draw(self, random: Random, count: int) -> list[Patch]:
         chosen = random.choice(len(self.odds), -(-count // self._uses), p=self.odds).repeat(self._uses)
@@ -204,6 +199,18 @@ class Patches:
         return [any_clutter(np.random.default_rng(seed)) for seed in range(2 * _DRAWINGS)]
 
 
+def as_batch(mosaics: list[Patch], shift: Array, shrink: int = 1) -> Batch:
+    side = 2 * SIDE // shrink
+    boxes, known = zip(*(visible(mosaic, shrink) for mosaic in mosaics), strict=True)
+    columns = {
+        "pixels": [cv2.resize(one.pixels, (side, side), interpolation=cv2.INTER_AREA) for one in mosaics],
+        "targets": [draw_targets(own, side) for own in boxes],
+        "known": known,
+        "shift": shift.astype(np.float32) / shrink,
+    }
+    return {name: torch.from_numpy(np.array(column)) for name, column in columns.items()}
+
+
 def _one_of(random: Random, things: list[Pixels]) -> Pixels:
     return things[random.integers(len(things))]
 
@@ -289,7 +296,8 @@ def _in_view(patch: Patch) -> Boxes:
     return clipped[clear]
 
 
-def visible(patch: Patch) -> tuple[Boxes, Array]:
+def visible(patch: Patch, shrink: int = 1) -> tuple[Boxes, Array]:
     """The boxes to learn, and the cells that are known to hold nothing else."""
-    boxes = _in_view(patch)
-    return boxes, cv2.resize(patch.unknown, None, fx=1 / CELL, fy=1 / CELL, interpolation=cv2.INTER_AREA) == 0
+    boxes, scale = _in_view(patch), 1 / CELL / shrink
+    unknown = cv2.resize(patch.unknown, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    return boxes / shrink, unknown == 0

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -32,11 +32,16 @@ _KEPT_IF_SELF_TAUGHT = 0.8  # where its own finds stand in for boxes, it would a
 DRAWN_SHARE = 0.25  # of the patches
 
 
-class FinderSettings(runs.Settings):
-    kind: Literal["finder"] = "finder"
+class FrameSettings(runs.Settings):
+    """What a finder learns from."""
+
     data: list[Path]
     partly_boxed: list[Path] = []
     paste: list[Path] = []
+
+
+class FinderSettings(FrameSettings):
+    kind: Literal["finder"] = "finder"
     base: Path | None = None  # a bundle or a run; None is the starter
     from_scratch: bool = False  # from the pretrained backbone alone
     steps: int | None = Field(default=None, gt=0)
@@ -56,7 +61,13 @@ class FinderData:
         return self.held_back or [frame for frame in frames if not frame.partly_boxed] or frames
 
 
-def load_data(settings: FinderSettings) -> FinderData:
+def frame_settings_of(run: Path) -> dict[str, Any]:
+    """What another run needs to learn from the same frames, with the same ones held back."""
+    shared = set(FrameSettings.model_fields) - {"kind"}
+    return {key: value for key, value in runs.fields_of(run).items() if key in shared}
+
+
+def load_data(settings: FrameSettings) -> FinderData:
     """Test splits are never used. A set with no `val` split gives up a tenth of its frames."""
     sets, held_back = [], []
     for source in settings.data + settings.partly_boxed:
@@ -87,16 +98,14 @@ def train_finder(settings: FinderSettings, run: Path) -> None:
     crops = [Photo.open(path).pixels() for path in expand_folders(settings.paste)]
     is_new = settings.from_scratch
     base = None if is_new else load_finder(settings.base)
+    if base and base.fast:
+        raise TrapwatchError("a fast finder cannot be fine-tuned: fine-tune the starter, and distil that run")
     steps = settings.steps or int(np.clip(2 * boxes, 3000, 20000) if is_new else np.clip(boxes, 1200, 5000))
     rate = settings.learning_rate or (5e-4 if is_new else 3e-4)
     settings = settings.model_copy(update={"steps": steps, "learning_rate": rate})
     runs.start(run, settings, [(frame.path, frame.boxes.tolist()) for frame in frames])
     log.info("Training on %d frames with %d insects; %d held back", len(frames), boxes, len(data.held_back))
-    mistakes = {}
-    if base:
-        finds = {path: base.find(Photo.open(path)) for path in {f.path for f in frames + data.held_back}}
-        data = _with_unboxed_insects(data, base, finds)
-        mistakes = {f.path: _mistakes(f, finds[f.path], base.min_score) for own in data.sets for f in own}
+    data, mistakes = searched_by(base, data) if base else (data, {})
     if base and base.verifier:
         log.warning("The base is of format 1, and loses its verifier. The starter is usually the better base")
         base.verifier = None
@@ -115,8 +124,16 @@ def train_finder(settings: FinderSettings, run: Path) -> None:
         if base and value.is_floating_point():
             value.lerp_(before[name].to(value.device), kept)
     credits = list(dict.fromkeys(finder.credits + settings.credits))
-    min_score = _set_threshold(finder, data, can_count=bool(base or settings.data))
+    min_score = set_threshold(finder, data, can_count=bool(base or settings.data))
     runs.finish(run, finder, FinderResult(min_score=min_score, credits=credits, curves={"finder": curve}))
+
+
+def searched_by(finder: Finder, data: FinderData) -> tuple[FinderData, dict[Path, Boxes]]:
+    """The frames with its finds where boxes are missing, and the places in each that it gets wrong."""
+    paths = {frame.path for frames in (*data.sets, data.held_back) for frame in frames}
+    finds = {path: finder.find(Photo.open(path)) for path in paths}
+    data = _with_unboxed_insects(data, finder, finds)
+    return data, {f.path: _mistakes(f, finds[f.path], finder.min_score) for own in data.sets for f in own}
 
 
 def _with_unboxed_insects(data: FinderData, base: Finder, finds: dict[Path, Found]) -> FinderData:
@@ -141,7 +158,7 @@ def _mistakes(frame: Frame, found: Found, min_score: float) -> Boxes:
     return np.vstack([missed, found.boxes[(partners < 0) & (found.scores >= 0.6 * min_score)]])
 
 
-def _set_threshold(finder: Finder, data: FinderData, can_count: bool) -> float:
+def set_threshold(finder: Finder, data: FinderData, can_count: bool) -> float:
     """Where misses and false finds cancel. Training frames fill in if the held-back ones have few insects."""
     frames = list(data.held_back)
     if sum(len(frame.boxes) for frame in frames) < _FEWEST_FOR_THRESHOLD:

@@ -10,11 +10,10 @@ from torch import Tensor
 from trapwatch_core.arrays import Array, Pixels
 from trapwatch_core.vision.crops import to_squares
 from trapwatch_train.augment import Random
-from trapwatch_train.loop import device, mixed_precision
-from trapwatch_train.mmfgt.cache import TrunkCache, read_cached
+from trapwatch_train.mmfgt.cache import Cache, read_cached, trunk_cache
 from trapwatch_train.mmfgt.parts import PartTransformer
 from trapwatch_train.mmfgt.settings import MmfgtSettings
-from trapwatch_train.mmfgt.towers import Tower
+from trapwatch_train.mmfgt.towers import Tower, look
 from trapwatch_train.mmfgt.views import fixed_views, random_view
 
 Inputs = tuple[Tensor, ...]
@@ -23,18 +22,16 @@ Inputs = tuple[Tensor, ...]
 class PixelFeed:
     """Fresh views through the whole tower."""
 
-    def __init__(self, pictures: Sequence[Pixels], side: int) -> None:
-        self.pictures, self.side = pictures, side
+    def __init__(self, pictures: Sequence[Pixels], settings: MmfgtSettings) -> None:
+        self.pictures, self.settings = pictures, settings
 
     def inputs(self, photos: Array, random: Random | None) -> Inputs:
         """Views of these photos. With no `random`, the photos themselves."""
         views = [random_view(random, self.pictures[i]) if random else self.pictures[i] for i in photos]
-        return (torch.from_numpy(to_squares(views, self.side)),)
+        return (torch.from_numpy(to_squares(views, self.settings.input_side)),)
 
-    @staticmethod
-    def see(tower: Tower, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        summary, regions = tower(*inputs)
-        return summary, regions
+    def see(self, tower: Tower, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        return look(tower, inputs[0], self.settings.side)
 
 
 class TokenFeed:
@@ -55,20 +52,13 @@ class TokenFeed:
 class FeatureFeed:
     """The output of a tower that is frozen throughout, kept in memory."""
 
-    def __init__(self, tower: PartTransformer, files: list[Path], views: int, keep_regions: bool) -> None:
+    def __init__(self, files: list[Path], views: int) -> None:
         self.views = views
-        outputs = []
-        with torch.no_grad(), mixed_precision():
-            for start in range(0, len(files), 8):
-                summary, regions = tower.top(*(t.to(device()) for t in read_cached(files[start : start + 8])))
-                outputs.append(
-                    (summary.float().cpu().clone(), regions[:, : None if keep_regions else 0].cpu().clone())
-                )
-        self.summaries, self.regions = (torch.cat(column) for column in zip(*outputs, strict=True))
+        self.summaries, self.regions = read_cached(files)
 
     def inputs(self, photos: Array, random: Random | None) -> Inputs:
         rows = _rows(photos, self.views, random)
-        return self.summaries[rows], self.regions[rows].float()
+        return self.summaries[rows], self.regions[rows]
 
     @staticmethod
     def see(tower: Tower, inputs: Inputs) -> tuple[Tensor, Tensor]:
@@ -85,11 +75,17 @@ def _rows(photos: Array, views: int, random: Random | None) -> Array:
 def feed_for(
     tower: Tower, pictures: Sequence[Pixels], views: int, settings: MmfgtSettings, cache: Path
 ) -> Feed:
-    if not (settings.is_cached and isinstance(tower, PartTransformer) and pictures):
-        return PixelFeed(pictures, settings.side)
-    files = TrunkCache(tower, cache).fill(
-        [view for one in pictures for view in fixed_views(one, views, settings.side)]
-    )
-    if settings.trainable_blocks:
-        return TokenFeed(files, views)
-    return FeatureFeed(tower, files, views, keep_regions=settings.description_attention)
+    is_frozen = not any(weight.requires_grad for weight in tower.parameters())
+    has_frozen_trunk = settings.is_cached and settings.crops != 2 and isinstance(tower, PartTransformer)
+    if not (pictures and (is_frozen or has_frozen_trunk)):
+        return PixelFeed(pictures, settings)
+    squares = [view for one in pictures for view in fixed_views(one, views, settings.input_side)]
+    if not is_frozen and isinstance(tower, PartTransformer):
+        return TokenFeed(trunk_cache(tower, cache).fill(squares), views)
+
+    def run(pixels: Tensor) -> Inputs:
+        summary, regions = look(tower, pixels, settings.side)
+        return summary, regions[:, : None if settings.description_attention else 0]
+
+    how = settings.side, settings.parts, settings.class_tokens, settings.description_attention
+    return FeatureFeed(Cache(run, tower.state_dict().values(), how, cache).fill(squares), views)

@@ -7,12 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from trapwatch_train.mmfgt.image_text import ImageTextTower
 from trapwatch_train.mmfgt.settings import MmfgtSettings
-from trapwatch_train.mmfgt.towers import Tower
+from trapwatch_train.mmfgt.towers import Tower, look
 from trapwatch_train.naming.text import TextEncoder
 
 Seen = list[tuple[Tensor, Tensor]]  # each tower's summary and regions
 _LENGTH = 8.0  # of a standardised feature vector; sets how fast the classifier grows confident
+_SIGLIP_SCALE = 112.0  # from a cosine to a logit, as it was trained
 
 
 class Standardise(nn.Module):
@@ -43,6 +45,29 @@ class DescriptionAttention(nn.Module):
         return (fit.softmax(-1) @ descriptions).mean(1)
 
 
+class TextMatch(nn.Module):
+    """How well a photo matches each class's name and description. All are offered for every photo.
+
+    The classifier starts from this. A class with no photos has nothing else.
+    """
+
+    directions: Tensor
+    has_no_photo: Tensor
+
+    def __init__(self, tower: int, width: int, classes: int, weight: float) -> None:
+        super().__init__()
+        self.tower, self.weight = tower, weight
+        self.register_buffer("directions", torch.zeros(classes, width))
+        self.register_buffer("has_no_photo", torch.zeros(classes))
+
+    def forward(self, seen: Seen, logits: Tensor) -> Tensor:
+        with torch.autocast(logits.device.type, enabled=False):  # the cosines are close together
+            match = functional.normalize(seen[self.tower][0].float()) @ self.directions.T
+        by_text = (_SIGLIP_SCALE * match).softmax(1) * self.has_no_photo
+        learnt = (logits + self.weight * match - 1e4 * self.has_no_photo).softmax(1)
+        return (by_text + learnt * (1 - by_text.sum(1, keepdim=True)) + 1e-12).log()
+
+
 class Head(nn.Module):
     """All that follows the encoders. A missing modality's features are zero, so the other decides alone."""
 
@@ -61,6 +86,10 @@ class Head(nn.Module):
         width = sum(tower.summary_width for tower in towers) + text_width * (2 if attends else 1)
         self.classifier = nn.Linear(width, classes, bias=False)
         nn.init.zeros_(self.classifier.weight)
+        self.match = None
+        for number, tower in enumerate(towers):
+            if isinstance(tower, ImageTextTower):
+                self.match = TextMatch(number, tower.width, classes, settings.text_prior)
 
     def image_features(self, seen: Seen) -> Tensor:
         scaled = [scale(summary) for scale, (summary, _) in zip(self.image_scales, seen, strict=True)]
@@ -74,7 +103,7 @@ class Head(nn.Module):
         if text is not None and has_text is not None:
             features.append(self.text_scale(text) * has_text)
         logits: Tensor = self.classifier(self.dropout(torch.cat(features, 1)))
-        return logits
+        return torch.where(has_photo > 0, self.match(seen, logits), logits) if self.match else logits
 
 
 class Mmfgt(nn.Module):
@@ -82,7 +111,7 @@ class Mmfgt(nn.Module):
         self, towers: Sequence[Tower], text: TextEncoder | None, classes: int, settings: MmfgtSettings
     ) -> None:
         super().__init__()
-        self.towers = nn.ModuleList(towers)
+        self.towers, self.side = nn.ModuleList(towers), settings.side
         self.text = text.requires_grad_(False) if text else None
         self.head = Head(towers, text.width if text else 0, classes, settings)
 
@@ -102,7 +131,7 @@ class Mmfgt(nn.Module):
         tokens: Tensor | None = None,
         token_mask: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        seen = [tower(pixels) for tower in self.towers]
+        seen = [look(tower, pixels, self.side) for tower in self.towers]
         if self.text is None or token_mask is None:
             logits: Tensor = self.head(seen, torch.ones((), device=pixels.device), None, None)
         else:

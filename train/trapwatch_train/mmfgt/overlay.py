@@ -14,17 +14,16 @@ from trapwatch_train.mmfgt.parts import PartTransformer
 _HEIGHT = 448
 
 
-def overlay(towers: list[PartTransformer], picture: Pixels, side: int) -> Image.Image:
+def overlay(towers: list[PartTransformer], picture: Pixels) -> Image.Image:
     """A row for each tower."""
-    return Image.fromarray(np.vstack([np.asarray(_row(tower, picture, side)) for tower in towers]))
+    return Image.fromarray(np.vstack([np.asarray(_row(tower, picture)) for tower in towers]))
 
 
-def _row(tower: PartTransformer, picture: Pixels, side: int) -> Image.Image:
+def _row(tower: PartTransformer, picture: Pixels) -> Image.Image:
     """Left, the rolled-out attention, averaged over heads. Right, the patch that each head selects."""
+    square = torch.from_numpy(to_squares([picture], tower.vit.patch_embed.img_size[0]))
     with torch.no_grad():
-        attention = tower.trunk(torch.from_numpy(to_squares([picture], side)), with_attention=True)[1][
-            0
-        ].numpy()
+        attention = tower.trunk(square, with_attention=True).attention[0].numpy()
     grid = math.isqrt(attention.shape[1])
     size = (max(round(_HEIGHT * picture.shape[1] / picture.shape[0]), 1), _HEIGHT)
     photo = Image.fromarray(picture).resize(size)

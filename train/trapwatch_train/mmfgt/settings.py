@@ -9,8 +9,9 @@ from trapwatch_train.naming.run import NamingSettings
 
 VIT = "vit_base_patch16_224.augreg_in21k"
 DINOV2_SMALL = "vit_small_patch14_dinov2.lvd142m"
-DINOV2_LARGE = "vit_large_patch14_dinov2.lvd142m"
 DINOV2 = "vit_base_patch14_dinov2.lvd142m"
+SIGLIP = "google/siglip2-base-patch16-224"
+_CLOSE_UP = 0.6  # the share of each side that the second crop shows
 
 # What the last block sees: every token, the selected parts only (the paper), or each in turn.
 Parts = Literal["none", "only", "beside"]
@@ -18,8 +19,9 @@ Parts = Literal["none", "only", "beside"]
 
 class MmfgtSettings(NamingSettings):
     kind: Literal["mmfgt"] = "mmfgt"
-    backbones: list[str] = []  # default: the largest DINOv2 that the data and the hardware allow
+    backbones: list[str] = []  # default: the best that the data and the hardware allow
     side: int = Field(default=224, ge=32)
+    crops: Literal[1, 2] | None = None  # the photo, and its middle enlarged; default: 2 if that is affordable
     parts: Parts = "none"
     class_tokens: int | None = Field(default=None, gt=0)  # of the last blocks; default: 4 of 24, or else 1
     trainable_blocks: int | None = Field(default=0, ge=0)  # None is the whole backbone
@@ -27,6 +29,9 @@ class MmfgtSettings(NamingSettings):
     cache: Path | None = None  # default: in the run
 
     text_model: str | None = "albert/albert-base-v2"
+    text_prior: float = Field(
+        default=60, ge=0
+    )  # the weight of a photo's match to each class's text, in logits
     description_attention: bool = False
     leak_descriptions: bool = False  # for the benchmark alone: each photo gets its true class's description
 
@@ -59,6 +64,10 @@ class MmfgtSettings(NamingSettings):
         )
 
     @property
+    def input_side(self) -> int:
+        return 2 * round(self.side / _CLOSE_UP / 2) + self.side % 2 if self.crops == 2 else self.side
+
+    @property
     def is_cached(self) -> bool:
         return self.trainable_blocks is not None and self.trainable_blocks <= 1
 
@@ -68,6 +77,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "backbones": [VIT],
         "parts": "only",
         "class_tokens": 1,
+        "crops": 1,
         "trainable_blocks": None,
         "epochs": 500,
         "batch_size": 16,

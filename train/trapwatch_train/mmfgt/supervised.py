@@ -1,6 +1,5 @@
 """MMFGT's supervised stage."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from trapwatch_core.model.classifier_input import ClassifierInput
 from trapwatch_train.augment import Random
 from trapwatch_train.loop import Batch, Training, cosine, device, fit, is_leader, mixed_precision
 from trapwatch_train.mmfgt.feeding import Feed, feed_for
+from trapwatch_train.mmfgt.image_text import sentences_of
 from trapwatch_train.mmfgt.network import Mmfgt, Seen, Standardise
 from trapwatch_train.mmfgt.settings import MmfgtSettings
 from trapwatch_train.mmfgt.towers import Tower
@@ -133,12 +133,14 @@ def train_supervised(
     described = [
         (sentence, number)
         for number, one in enumerate(model.classes)
-        for sentence in sorted({one.description, *re.split(r"(?<=[.;])\s+", one.description)} - {""})
+        for sentence in sentences_of(one.description)
         if network.text
     ]
     sentences = embed(network, model.input, [sentence for sentence, _ in described])
     network.head.descriptions.copy_(embed(network, model.input, [one.description for one in model.classes]))
     _centre_features(network, data, sentences)
+    if match := network.head.match:
+        match.has_no_photo.fill_(1)[data.truth[photos]] = 0
     # Rare classes come up more often than their share, without drowning the common ones.
     odds = np.bincount(data.truth[photos])[data.truth[photos]] ** -0.5
 

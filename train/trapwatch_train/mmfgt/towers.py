@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from trapwatch_core.errors import TrapwatchError
+from trapwatch_train.mmfgt.image_text import ImageTextTower
 from trapwatch_train.mmfgt.parts import PartTransformer
 from trapwatch_train.mmfgt.settings import MmfgtSettings
 from trapwatch_train.pretrained import Normalise, timm_backbone, train_only_last_blocks
@@ -28,10 +31,22 @@ class PooledTower(nn.Module):
         return regions.mean(1), regions
 
 
-Tower = PartTransformer | PooledTower
+Tower = PartTransformer | PooledTower | ImageTextTower
 
 
-def build_tower(name: str, settings: MmfgtSettings, pretrained: bool) -> Tower:
+def look(tower: nn.Module, pixels: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    """A tower's summary and regions. A picture larger than `side` is seen twice: whole, and its middle."""
+    if (margin := (pixels.shape[1] - side) // 2) <= 0:
+        summary, regions = tower(pixels)
+        return summary, regions
+    image = pixels.float()
+    whole = functional.interpolate(image.permute(0, 3, 1, 2), (side, side), mode="bilinear")
+    both = torch.stack([whole.permute(0, 2, 3, 1), image[:, margin:-margin, margin:-margin]], 1)
+    summary, regions = (part.unflatten(0, (-1, 2)) for part in tower(both.flatten(0, 1)))
+    return summary.mean(1), regions[:, 0]
+
+
+def build_tower(name: str, settings: MmfgtSettings, pretrained: bool) -> PartTransformer | PooledTower:
     is_vit = "vit_" in name or name.startswith(("deit", "test_vit"))
     if not is_vit and settings.parts != "none":
         raise TrapwatchError(f"'{name}' has no class token to select parts with: use --parts none")

@@ -13,7 +13,7 @@ from trapwatch_core.data.classes import Class, read_classes
 from trapwatch_core.data.examples import Example, Labelled, read_examples, read_pictures
 from trapwatch_core.data.holding_back import split_off_validation
 from trapwatch_core.errors import TrapwatchError
-from trapwatch_core.model.labels import label_key, renaming
+from trapwatch_core.model.labels import known_spelling, label_key, renaming
 from trapwatch_train import runs
 from trapwatch_train.naming.model import NamingModel
 
@@ -46,12 +46,17 @@ def data_settings_of(run: Path) -> dict[str, Any]:
     return {key: value for key, value in runs.fields_of(run).items() if key in shared}
 
 
-def load_labelled(sources: list[Path], settings: NamingSettings, side: int) -> tuple[Labelled, Labelled]:
-    """What to train on, and what is held back. Test splits are never used."""
+def load_labelled(
+    sources: list[Path], settings: NamingSettings, side: int, described: Sequence[str] = ()
+) -> tuple[Labelled, Labelled]:
+    """What to train on, and what is held back. Test splits are never used.
+
+    The `described` classes may have no photos.
+    """
     everything = read_examples(sources, renaming(settings.rename))
     counts = Counter(example.label for example in everything if example.split in (None, "train"))
     for label in sorted({example.label for example in everything}):
-        if counts[label] == 0:
+        if counts[label] == 0 and not known_spelling(label, described):
             raise TrapwatchError(f"class '{label}' has no training photo")
         if counts[label] == 1:
             log.warning("class '%s' has one photo: it will be learnt poorly, and cannot be checked", label)
@@ -63,12 +68,19 @@ def load_labelled(sources: list[Path], settings: NamingSettings, side: int) -> t
 
 
 def classes_of(
-    labelled: Labelled, sources: list[Path], settings: NamingSettings, needed_roles: Sequence[str] = ()
+    labelled: Labelled,
+    sources: list[Path],
+    settings: NamingSettings,
+    needed_roles: Sequence[str] = (),
+    described: Sequence[str] = (),
 ) -> list[Class]:
     """A needed role that no class has becomes a class of that name."""
-    classes = read_classes(
-        sorted({example.label for example in labelled.examples}), sources, settings.classes
-    )
+    labels = sorted({example.label for example in labelled.examples})
+    for label in described:
+        if not known_spelling(label, labels):
+            log.warning("class '%s' has no photo, so it will be named from its description alone", label)
+            labels.append(label)
+    classes = read_classes(labels, sources, settings.classes)
     taken = {one.role for one in classes} | {label_key(one.label) for one in classes}
     classes += [Class.model_validate({"label": r, "role": r}) for r in needed_roles if r not in taken]
     if len(classes) < 2:
