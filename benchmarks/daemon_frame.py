@@ -19,13 +19,14 @@ import cv2
 import numpy as np
 
 from shared import REPOSITORY, data_folder, print_table
+from trapwatch_core.protocol.rules import RuleSettings
 from trapwatch_core.vision.photos import Photo, photos_in
 from trapwatch_edge.capture.sources import Frame
 from trapwatch_edge.inference.recogniser import Recogniser
 from trapwatch_edge.pipeline import Pipeline
 from trapwatch_edge.storage import Ledger, open_ledger
 from trapwatch_edge.tracking.state import LinerPutIn
-from trapwatch_edge.trap_settings import RuleSettings, TrapSettings
+from trapwatch_edge.trap_settings import TrapSettings
 
 sys.path.append(str(REPOSITORY / "tests"))
 from daemon.stand_ins import caught

@@ -72,7 +72,7 @@ def choices() -> None:
     variants = {
         "DINOv2-B and SigLIP 2, two crops (the default)": {},
         "The same, with no match to the text": {"text_prior": 0},
-        "The same, with twice the weight on that match": {"text_prior": 120},
+        "The same, with half the weight on that match": {"text_prior": 60},
         "SigLIP 2 alone": {"backbones": [SIGLIP]},
         "DINOv2-B alone": {"backbones": [DINOV2]},
     }

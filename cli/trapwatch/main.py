@@ -30,7 +30,8 @@ EXTRA_THAT_INSTALLS = {
     "cv2": "video",
     "tokenizers": "text",
     **dict.fromkeys(
-        ("alembic", "fastapi", "fastapi_offline", "jinja2", "starlette", "sqlalchemy", "uvicorn"), "hub"
+        ("alembic", "apprise", "fastapi", "fastapi_offline", "jinja2", "starlette", "sqlalchemy", "uvicorn"),
+        "hub",
     ),
     "pg8000": "postgres",
     **dict.fromkeys(

@@ -3,14 +3,16 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 import numpy as np
 
 from trapwatch_core.arrays import Boxes
-from trapwatch_core.protocol.messages import LabelledBox
+from trapwatch_core.model.labels import LabelEdits
+from trapwatch_core.protocol.card_photo import CardFacts
+from trapwatch_core.protocol.messages import Addition, LabelledBox
 from trapwatch_core.protocol.windows import parse_window
 from trapwatch_core.vision.boxes import Found, areas, centres
 from trapwatch_core.vision.photos import Photo
@@ -19,6 +21,7 @@ from trapwatch_edge.inference.naming import Naming
 from trapwatch_edge.inference.recogniser import Recogniser
 from trapwatch_edge.storage import Ledger
 from trapwatch_edge.tracking import tracker, whole_frame
+from trapwatch_edge.tracking.adding import take_over
 from trapwatch_edge.tracking.appearance import Picture
 from trapwatch_edge.tracking.parameters import Parameters
 from trapwatch_edge.tracking.state import (
@@ -43,13 +46,15 @@ class Model:
     """A recogniser as this trap has set it."""
 
     recogniser: Recogniser
-    roles: Mapping[str, str]
+    roles: Mapping[str, str]  # by the model's own labels
     min_score: float
+    edits: LabelEdits
 
     def label_of(self, naming: Naming) -> Label:
+        label, role = self.edits.apply(naming.label, self.roles[naming.label])
         return Label(
-            label=naming.label,
-            role=self.roles[naming.label],
+            label=label,
+            role=role,
             confidence=round(float(naming.confidence), 3),
             model=self.recogniser.model_id,
         )
@@ -80,9 +85,14 @@ class _Classifier:
         x0, y0, x1, y1 = (round(edge) for edge in box.tolist())
         # Made from the photo, so a trap that has lost its ledger and replays its photos sends no catch twice.
         name = hashlib.sha256(f"{self.frame_id} {self.time.timestamp()} {x0} {y0} {x1} {y1}".encode())
-        crop, box_id = self.region.crop(box), name.hexdigest()[:24]
+        crop, crop_box = self.region.crop(self.photo, box)
         return Sighting(
-            id=box_id, time=self.time, arrived_after=arrived_after, box=(x0, y0, x1, y1), crop=crop
+            id=name.hexdigest()[:24],
+            time=self.time,
+            arrived_after=arrived_after,
+            box=(x0, y0, x1, y1),
+            crop=crop,
+            crop_box=crop_box,
         )
 
 
@@ -162,6 +172,37 @@ class Counting:
         kept = self._state.in_view if is_sheet else self._state.candidate
         self._record(*tracker.put_in(self._state, time, "commanded", self.parameters, kept), time)
 
+    def rename(self, model: Model, load: Callable[[], Photo], time: datetime) -> None:
+        """With a new model, on the last frame. What that does not show is renamed by the next."""
+        liner = self._state.in_view
+        if liner and liner.number and liner.last_seen == time:
+            region = Region.of(photo := load(), self._settings.region)
+            classifier = _Classifier(model, photo, region, time, self._ledger.outbox.trap)
+            self._record(*tracker.rename(self._state, classifier, self.parameters), time)
+
+    def add(self, added: Addition, catch: str, label: Label, now: datetime) -> str | None:
+        """Returns the trap's own catch of the same insect, if it has one by now."""
+        sighting = Sighting(id=catch, time=added.time, arrived_after=None, box=added.box, crop="")
+        state, twin = take_over(self._state, added, catch, label, self.parameters)
+        self._record(state, [Caught(sighting, label, added.liner)], now)
+        return twin
+
+    def card(self, time: datetime) -> CardFacts | None:
+        """What is known of the frame of that time, if it is the last, and shows a liner."""
+        liner = self._state.in_view
+        if not (liner and liner.number and liner.last_seen == time):
+            return None
+        boxes = {
+            name.catch or name.sighting.id: box
+            for name, box in zip(
+                liner.tracks["name"], liner.tracks["box"].round().astype(int).tolist(), strict=True
+            )
+            if name and (name.catch or name.sighting)
+        }
+        width, height = map(round, liner.size)
+        facts = {"liner": liner.number, "time": time, "width": width, "height": height, "pose": liner.pose}
+        return CardFacts.model_validate({"epoch": self._ledger.outbox.epoch, "boxes": boxes, **facts})
+
     def covered(self) -> float:
         """The square pixels of a sticky liner that catches take up."""
         if self._settings.mode != "sticky" or not self._state.liners:
@@ -182,7 +223,9 @@ class Counting:
                 label = self._ledger.catches.label_of(name.catch) if name.catch else name.label.label
                 if label and roles.get(label) != "debris":
                     box = track["box"].round().astype(int).tolist()
-                    boxes.append(LabelledBox(box=box, label=label, role=roles.get(label, "other")))
+                    boxes.append(
+                        LabelledBox(box=box, label=label, role=roles.get(label, "other"), catch=name.catch)
+                    )
         return boxes
 
     def _see_close_up(self, classifier: _Classifier, previous: datetime | None) -> None:

@@ -11,20 +11,31 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trapwatch_core.errors import PhotoError, TrapwatchError
-from trapwatch_core.model.bundle import is_shipped
 from trapwatch_core.protocol.broker import BrokerAddress, BrokerError
-from trapwatch_core.protocol.messages import Resend, State, TakeSnapshot, list_counts
+from trapwatch_core.protocol.messages import (
+    Command,
+    ModelPiece,
+    PhotoReceipt,
+    Resend,
+    SignedOrder,
+    State,
+    TakePhoto,
+    TakeSnapshot,
+    list_counts,
+)
 from trapwatch_edge.capture.cameras.address import CameraAddress
 from trapwatch_edge.capture.cameras.capture import Camera
 from trapwatch_edge.capture.cameras.settings import seconds_in
 from trapwatch_edge.capture.sources import Frame, Frames, Missed, is_video, replay
 from trapwatch_edge.capture.watched_folder import WatchedFolder
+from trapwatch_edge.card_photos import CardPhotos
 from trapwatch_edge.inference.recogniser import Recogniser
-from trapwatch_edge.model_file import ModelFile
 from trapwatch_edge.mqtt.publisher import Publisher
 from trapwatch_edge.pipeline import Pipeline
 from trapwatch_edge.settings import WATCH, Settings
 from trapwatch_edge.storage import Ledger, open_ledger
+from trapwatch_edge.storage.coverage import Coverage
+from trapwatch_edge.updates.updater import Updater
 from trapwatch_edge.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -35,6 +46,8 @@ _TICK_SECONDS = 60.0
 _STATE_SECONDS = 5.0  # after a frame that brought no news
 _FIRST_CONNECTION_SECONDS = 1.0
 _DISK_RETRY_SECONDS = 2.0
+_HUB_SECONDS = 3.0  # that a replay waits for a hub to answer
+_CARDS_SECONDS = 7 * 24 * 3600.0  # between photos of cards
 
 
 @dataclass
@@ -73,11 +86,18 @@ def frames_of(settings: Settings) -> Frames:
     return WatchedFolder(path, settings.zone)
 
 
-def run_daemon(settings: Settings, frames: Frames, recogniser: Recogniser, report: Report) -> Outcome:
-    """Count until the frames end, then drain the outbox. Problems that do not stop it go to `report`."""
+def run_daemon(
+    settings: Settings, frames: Frames, recogniser: Recogniser, report: Report, config: Path | None = None
+) -> Outcome:
+    """Count until the frames end, then drain the outbox. Problems that do not stop it go to `report`.
+
+    The rules are read again from `config` when it changes.
+    """
     with ExitStack() as stack:
         ledger = stack.enter_context(open_ledger(settings.state_folder, settings.trap_id))
-        daemon = _Daemon(settings, ledger, recogniser, frames if isinstance(frames, Camera) else None, report)
+        daemon = _Daemon(
+            settings, ledger, recogniser, frames if isinstance(frames, Camera) else None, report, config
+        )
         stack.enter_context(closing(daemon))
         log.info(
             "trap %s, mode %s, model %s on %s, state in %s",
@@ -99,6 +119,7 @@ class _Daemon:
         recogniser: Recogniser,
         camera: Camera | None,
         report: Report,
+        config: Path | None,
     ) -> None:
         self.outcome = Outcome()
         self._settings = settings
@@ -107,13 +128,17 @@ class _Daemon:
         self._pipeline = Pipeline(settings, recogniser, ledger)
         self._camera = camera
         self._report = report
-        self._model_file = None
-        if settings.model and not is_shipped(settings.model):
-            self._model_file = ModelFile(Path(settings.model), settings, recogniser)
+        self._updater = Updater(settings, config, ledger, self._pipeline, recogniser)
+        self._photos = CardPhotos(settings, ledger)
+        self._is_first_run = not ledger.outbox.last_seq()
         self._publisher = None
         if settings.broker:
             self._publisher = Publisher(
-                BrokerAddress.parse(settings.broker), settings, ledger.outbox, self._state
+                BrokerAddress.parse(settings.broker),
+                settings,
+                ledger.outbox,
+                self._photos.outbox,
+                self._state,
             )
         self._watchdog = Watchdog()
         self._next_tick = 0.0
@@ -126,6 +151,9 @@ class _Daemon:
 
     def start(self) -> None:
         with self._writing():
+            if self._photos.latest:
+                self._pipeline.remember(self._photos.latest)
+            self._updater.orders.start()
             self._pipeline.start()
         if self._publisher:  # commands that wait at the broker go before the first frame
             self._publisher.deliver_some(patience=_FIRST_CONNECTION_SECONDS)
@@ -138,11 +166,15 @@ class _Daemon:
             if time.monotonic() >= self._next_tick:
                 self._next_tick = time.monotonic() + _TICK_SECONDS
                 with self._writing():
+                    self._photos.outbox.make_room()
                     self._note("while waiting for a frame", self._pipeline.tick())
+                    self._photos.see(self._pipeline.view())
         else:
             while not self._store(item):  # held, since a watched folder offers each photo only once
                 self._do_chores()
                 time.sleep(_DISK_RETRY_SECONDS)
+            with self._writing():
+                self._photos.see(self._pipeline.view())
         self._do_chores()
 
     def finish(self) -> None:
@@ -150,6 +182,7 @@ class _Daemon:
         if self._ledger.last_frame() is None and not self.outcome.bad:
             raise TrapwatchError(f"{self._settings.source}: no photos in this folder")
         self.outcome.caught.update(self._pipeline.finish())
+        self._photos.see(self._pipeline.view(), is_final=True)
         waiting = self._ledger.outbox.count_waiting
         if not (publisher := self._publisher):
             log.info("no broker is set: %d messages wait in the outbox", waiting())
@@ -159,8 +192,13 @@ class _Daemon:
         try:
             publisher.refresh_state()
             publisher.deliver_all()
-            while self._obey_commands(publisher):
+            # A broker that has forgotten this trap has no commands for it, until a hub sends them again.
+            patience = 0 if publisher.has_session or self._is_first_run else _HUB_SECONDS
+            while self._obey_commands(
+                publisher, _HUB_SECONDS if self._updater.orders.state().wanted else patience
+            ):
                 publisher.deliver_all()
+                patience = min(patience, _HUB_SECONDS / 6)
             problem = publisher.problem
         except BrokerError as error:
             problem = str(error)
@@ -170,7 +208,7 @@ class _Daemon:
 
     def close(self) -> None:
         with ExitStack() as stack:  # the camera and its lamp go first, and a failure skips none
-            for part in (self._model_file, self._publisher, self._camera):
+            for part in (self._photos, self._updater, self._publisher, self._camera):
                 if part:
                     stack.callback(part.close)
 
@@ -228,18 +266,17 @@ class _Daemon:
 
     def _do_chores(self) -> None:
         self._watchdog.feed()
+        has_news = False
         try:
             with self._writing():
-                if (
-                    self._model_file
-                    and self._model_file.swap_if_replaced(self._pipeline.swap)
-                    and self._publisher
-                ):
-                    self._publisher.refresh_state()
+                has_news = self._updater.look_at_files()
         except TrapwatchError as error:
+            has_news = True
             self._report(error)
         if not (publisher := self._publisher):
             return
+        if has_news:
+            publisher.refresh_state()
         with self._writing():
             self._obey_commands(publisher)
         if self._has_new_view and time.monotonic() >= self._snapshot_due:
@@ -249,26 +286,36 @@ class _Daemon:
             self._broker_problem = publisher.problem
             log.warning("%s", publisher.problem or "the broker takes our messages again")
 
-    def _obey_commands(self, publisher: Publisher) -> bool:
-        """Whether there were any."""
+    def _obey_commands(self, publisher: Publisher, patience: float = 0) -> bool:
+        """Whether there were any within so many seconds."""
         were_any = False
-        for command in publisher.commands():
+        for command in publisher.commands(patience):
             were_any = True
-            publisher.refresh_state()
-            if isinstance(command, Resend | TakeSnapshot) and command.id not in self._state().commands_done:
-                self._carry_out(command, publisher)
-            self._pipeline.obey(command)
+            if isinstance(command, PhotoReceipt):
+                self._photos.outbox.go_on_from(command.file, command.resend_from)
+            elif isinstance(command, ModelPiece):
+                if self._updater.orders.take_piece(command):
+                    publisher.refresh_state()
+            else:
+                publisher.refresh_state()
+                if command.id not in self._ledger.latest_commands():
+                    self._carry_out(command, publisher)
+                self._pipeline.obey(command)
         return were_any
 
-    def _carry_out(self, command: Resend | TakeSnapshot, publisher: Publisher) -> None:
-        """The commands that are about delivery. The others are the trap's."""
+    def _carry_out(self, command: Command, publisher: Publisher) -> None:
+        """The commands that do not act on the counts. The others are the pipeline's."""
         if isinstance(command, Resend) and command.epoch == self._ledger.outbox.epoch:
             publisher.send_again(command.from_seq, command.to_seq)
+        elif isinstance(command, SignedOrder):
+            self._updater.orders.take(command)
+        elif isinstance(command, TakePhoto):
+            self._photos.request()
         elif isinstance(command, TakeSnapshot):
             self._send_snapshot(publisher)
             self._snapshot_due = 0.0  # the next frame goes too
-            if self._camera:
-                self._camera.capture_soon()
+        if self._camera and isinstance(command, TakePhoto | TakeSnapshot):
+            self._camera.capture_soon()
 
     def _send_snapshot(self, publisher: Publisher) -> None:
         self._has_new_view = False
@@ -282,5 +329,20 @@ class _Daemon:
             "blind": self._disk_problem or state.health.blind,
             "delivery": self._publisher.refused if self._publisher else [],
             "camera_restarts": self._camera.restarts if self._camera else 0,
+            "rules_problem": self._updater.rules_problem,
         }
-        return state.model_copy(update={"health": state.health.model_copy(update=health)})
+        more = {"orders": self._updater.orders.state(), "photos_sent": self._photos.outbox.sent_in_full()}
+        return state.model_copy(
+            update={
+                "health": state.health.model_copy(update=health),
+                "quiet_seconds": self._quiet_seconds(),
+                **more,
+            }
+        )
+
+    def _quiet_seconds(self) -> float | None:
+        """A replay is run again when there are more photos."""
+        if self._is_live:
+            return None
+        gap = self._ledger.note(Coverage).gap
+        return _CARDS_SECONDS if self._settings.mode == "cards" or not gap else abs(gap.total_seconds())

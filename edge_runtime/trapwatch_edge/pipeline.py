@@ -2,21 +2,25 @@
 
 import logging
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
+from trapwatch_core.model.labels import LabelEdits
 from trapwatch_core.protocol.messages import Command, Snapshot, State
+from trapwatch_core.protocol.rules import RuleSettings
+from trapwatch_core.vision.photos import Photo
 from trapwatch_edge.alerts.episodes import Alerts
 from trapwatch_edge.alerts.maintenance import Lure, Maintenance
-from trapwatch_edge.alerts.rules import resolve_roles
+from trapwatch_edge.alerts.rules import check_labels, with_overrides
 from trapwatch_edge.capture.clock import Jump, system_clock
 from trapwatch_edge.capture.frame_check import why_blind
 from trapwatch_edge.capture.region import Region
 from trapwatch_edge.capture.sources import Frame
+from trapwatch_edge.card_photos import View
+from trapwatch_edge.commands import carry_out
 from trapwatch_edge.counting import Counting, Model
 from trapwatch_edge.inference.recogniser import Recogniser
-from trapwatch_edge.mqtt.commands import carry_out
 from trapwatch_edge.mqtt.snapshots import snapshot_of
 from trapwatch_edge.mqtt.status import state_of
 from trapwatch_edge.storage import Ledger
@@ -47,13 +51,55 @@ class Pipeline:
         self._last_arrival = clock()[1]
         self._gaps: deque[timedelta] = deque([_NO_TIME], maxlen=6)  # between the latest frames
         self._loaded: Counting | None = None
-        self.swap(recogniser)
+        self._last_seen: tuple[datetime, Callable[[], Photo]] | None = None
+        self._hub_rules: Sequence[RuleSettings] = ()
+        check_labels(settings, ledger.catches.roles_ever() | recogniser.roles)
+        self._configure(recogniser)
 
     def swap(self, recogniser: Recogniser) -> None:
         """Go on with another model. Raises TrapwatchError if the roles or rules do not fit it."""
-        roles = resolve_roles(recogniser.roles, self._settings.roles)
-        self._alerts = Alerts(self._settings, roles, self._ledger)
-        self._model = Model(recogniser, roles, self._settings.min_score or recogniser.min_score)
+        check_labels(self._settings, self._ledger.catches.roles_ever() | recogniser.roles)
+        before = self._model.recogniser
+        try:
+            with self._transaction():
+                self._configure(recogniser)
+                if self._last_seen:
+                    self._counting.rename(self._model, self._last_seen[1], self._last_seen[0])
+                self._check_rules(self._time.peek())
+        except BaseException:
+            self._configure(before)
+            raise
+
+    def change_rules(self, edited: TrapSettings) -> None:
+        """Take the rules and roles of these settings. Raises TrapwatchError if they do not fit the model."""
+        settings = self._settings.model_copy(update={"rules": edited.rules, "roles": edited.roles})
+        check_labels(settings, self._ledger.catches.roles_ever() | self._model.recogniser.roles)
+        self._settings = settings
+        self.set_hub_rules(self._hub_rules)
+
+    def set_hub_rules(self, rules: Sequence[RuleSettings], check: bool = True) -> None:
+        self._hub_rules = rules
+        self._configure(self._model.recogniser)
+        if check:
+            with self._transaction():
+                self._check_rules(self._time.peek())
+
+    def remember(self, view: View) -> None:
+        """A frame that was kept from the run before."""
+        if view.facts.time == self._ledger.note(Coverage).last_seen:
+            self._last_seen = view.facts.time, view.load
+
+    def view(self) -> View | None:
+        """The last frame in which the trap could see, if that shows a liner."""
+        if self._last_seen and (facts := self._counting.card(self._last_seen[0])):
+            return View(facts, self._last_seen[1])
+        return None
+
+    def _configure(self, recogniser: Recogniser) -> None:
+        roles, settings = with_overrides(recogniser.roles, self._settings.roles), self._settings
+        self._alerts = Alerts(settings, self._hub_rules, roles, self._ledger)
+        min_score = settings.min_score or recogniser.min_score
+        self._model = Model(recogniser, roles, min_score, self._ledger.note(LabelEdits))
 
     def look_at(self, frame: Frame) -> Counter[str] | None:
         """Returns the change in the totals, or None if the trap could not see."""
@@ -77,6 +123,7 @@ class Pipeline:
                 log.info("%s: not counted: %s", frame.name, blind)
 
             gap, coverage.last_frame = time - (coverage.last_frame or time), time
+            coverage.gap = gap or coverage.gap
             self._ledger.add_frame(frame)
             self._observe(coverage, time, blind, frame.expect_next)
             if not blind:
@@ -87,6 +134,7 @@ class Pipeline:
             self._maintenance.check_ages(time)
         self._gaps.append(gap)
         self._last_frame, self._last_arrival = (time, region), self._time.read_system()[1]
+        self._last_seen = self._last_seen if blind else (time, frame.load)
         return None if blind else change
 
     def miss(self, time: datetime, reason: str) -> None:
@@ -134,20 +182,24 @@ class Pipeline:
             now = self._time.now()
             if self._ledger.add_command(command.id):
                 carry_out(
-                    command,
-                    now,
-                    self._ledger,
-                    self._model.roles,
-                    self._maintenance,
-                    self._counting.change_liner,
+                    command, now, self._ledger, self._alerts.model_roles, self._maintenance, self._counting
                 )
-                self._check_rules()
+                self._configure(self._model.recogniser)
+                self._check_rules(now)
 
     def snapshot(self) -> Snapshot | None:
-        if not self._last_frame:
+        if self._last_frame:
+            (time, region), is_blind = self._last_frame, bool(self._ledger.note(Coverage).blind)
+        elif self._last_seen:
+            time, region, is_blind = (
+                self._last_seen[0],
+                Region.of(self._last_seen[1](), self._settings.region),
+                False,
+            )
+        else:
             return None
-        boxes = [] if self._ledger.note(Coverage).blind else self._counting.boxes(self._alerts.roles())
-        return snapshot_of(self._ledger.outbox.trap, *self._last_frame, boxes)
+        boxes = [] if is_blind else self._counting.boxes(self._alerts.roles())
+        return snapshot_of(self._ledger.outbox.trap, time, region, boxes)
 
     def state(self, bad_frames: int) -> State:
         recogniser, now = self._model.recogniser, self._time.peek()
@@ -194,6 +246,6 @@ class Pipeline:
         if (time := self._ledger.note(Coverage).last_seen) and self._counting.conclude(time):
             self._check_rules()
 
-    def _check_rules(self) -> None:
+    def _check_rules(self, told: datetime | None = None) -> None:
         if time := self._ledger.note(Coverage).last_seen:
-            self._alerts.check(time, self._counting.waiting)
+            self._alerts.check(time, self._counting.waiting, told)

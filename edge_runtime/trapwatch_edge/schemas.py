@@ -5,14 +5,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from trapwatch_core.protocol.messages import COMMANDS, EVENTS, Command, Message, Snapshot, State
+from trapwatch_core.protocol.messages import COMMANDS, EVENTS, Command, Message, PhotoPiece, Snapshot, State
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 
 
 def schemas() -> dict[str, dict[str, Any]]:
     """By the last level of the topic."""
-    models: list[type[Message]] = [*EVENTS, State, Snapshot]
+    models: list[type[Message]] = [*EVENTS, State, Snapshot, PhotoPiece]
     by_kind = {model.kind: model.model_json_schema() for model in models}
     by_kind[Command.kind] = COMMANDS.json_schema() | {"required": ["action"]}
     return {kind: _DIALECT | schema for kind, schema in by_kind.items()}

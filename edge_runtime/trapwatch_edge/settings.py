@@ -13,9 +13,10 @@ from trapwatch_core.errors import TrapwatchError, explain
 from trapwatch_core.model.bundle import is_shipped
 from trapwatch_core.protocol.broker import PASSWORD_VARIABLE, BrokerAddress, Login
 from trapwatch_core.protocol.messages import DEFAULT_PREFIX, check_prefix, check_topic_level
+from trapwatch_core.protocol.rules import check_span
 from trapwatch_edge.capture.cameras.address import CameraAddress
 from trapwatch_edge.capture.cameras.settings import CameraSettings
-from trapwatch_edge.trap_settings import TrapSettings, check_span
+from trapwatch_edge.trap_settings import TrapSettings
 
 WATCH = "watch:"  # before a folder whose new photos are counted as they come
 
@@ -76,6 +77,7 @@ class Settings(TrapSettings):
     key_file: _PathText | None = None
     topic_prefix: _Prefix = DEFAULT_PREFIX
     snapshot_every: Annotated[str, AfterValidator(_check_span_or_never)] = "10m"
+    photo_every: Annotated[str, AfterValidator(_check_span_or_never)] = "1d"
     home_assistant: bool = False
     discovery_prefix: _Prefix = "homeassistant"
 

@@ -8,13 +8,20 @@ from typing import TypeVar
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select, update
 
-from trapwatch_core.protocol.messages import Command, Correct, LinerChanged, LureChanged, TakeSnapshot
+from trapwatch_core.protocol.messages import (
+    AnyCommand,
+    Command,
+    LinerChanged,
+    LureChanged,
+    TakePhoto,
+    TakeSnapshot,
+)
 from trapwatch_hub import traps
 from trapwatch_hub.database import AnyRow, among, utc_now
 from trapwatch_hub.schema import commands
 from trapwatch_hub.schema import traps as trap_rows
 
-Button = LinerChanged | LureChanged | TakeSnapshot
+Button = LinerChanged | LureChanged | TakeSnapshot | TakePhoto
 SomeCommand = TypeVar("SomeCommand", bound=Command)
 _MOST_REPEATED = 20  # for each trap, whose state names only its latest commands
 _DOUBLE_PRESS = timedelta(minutes=10)
@@ -39,7 +46,7 @@ def worth_trying(tries: ColumnElement[int]) -> ColumnElement[bool]:
     return or_(tries == 0, trap_rows.c.online.is_not(False))
 
 
-def queue(db: Connection, new_commands: Sequence[Correct | Button]) -> None:
+def queue(db: Connection, new_commands: Sequence[AnyCommand]) -> None:
     rows = [
         command.model_dump(include={"trap", "id", "action", "time"})
         | {"payload": command.to_json(), "send_at": command.time, "sends": 0}
@@ -47,6 +54,18 @@ def queue(db: Connection, new_commands: Sequence[Correct | Button]) -> None:
     ]
     if rows:
         db.execute(insert(commands), rows)
+
+
+def replace(db: Connection, new_commands: Sequence[AnyCommand]) -> None:
+    """Queue commands of one action that make the earlier ones of that action needless."""
+    if new_commands:
+        earlier = among(db, commands.c.trap, (one.trap for one in new_commands))
+        db.execute(delete(commands).where(earlier, commands.c.action == new_commands[0].action))
+        queue(db, new_commands)
+
+
+def traps_waiting_for(db: Connection, action: str) -> set[str]:
+    return set(db.scalars(select(commands.c.trap).where(commands.c.action == action).distinct()))
 
 
 def press(db: Connection, command: Button) -> None:

@@ -20,6 +20,7 @@ from sqlalchemy import (
     Connection,
     Engine,
     Row,
+    Select,
     Table,
     any_,
     cast,
@@ -110,6 +111,13 @@ def among(db: Connection, key: ColumnElement[str], texts: Iterable[str]) -> Colu
     return key == any_(
         func.array(select(func.json_array_elements_text(_as_json([*texts]))).scalar_subquery())
     )
+
+
+def rows_of(db: Connection, query: Select[Any]) -> Sequence[Sequence[Any]]:
+    """For many rows of text and numbers, in no order. pg8000 reads them much faster as one value."""
+    if db.dialect.name == "sqlite":
+        return db.execute(query).all()
+    return db.scalar(select(func.json_agg(func.json_build_array(*query.subquery().c), type_=JSON))) or []
 
 
 def insert_rows(

@@ -3,25 +3,30 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime, timedelta
 from itertools import groupby
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection, select, union
+from sqlalchemy import Connection, func, select, union
 
+from trapwatch_core.protocol.windows import is_in_window, slack_of
 from trapwatch_hub.database import AnyRow
-from trapwatch_hub.schema import daily_counts, daily_effort
-from trapwatch_hub.tallies import DAY, midnight, monday_of
+from trapwatch_hub.schema import catches, daily_counts, daily_effort
+from trapwatch_hub.tallies import DAY, DEBRIS, midnight, monday_of
 
 
 @dataclass
 class Period:
     start: date
-    observed: bool = False  # a photo of a card is an observation that takes no hours
+    photo_days: int = 0  # a first photo takes no hours, and a day between two photos has hours but no count
     hours: float = 0
     caught: Counter[str] = field(default_factory=Counter)
     of_unknown_age: Counter[str] = field(default_factory=Counter)
     models: set[str] = field(default_factory=set)
+
+    @property
+    def observed(self) -> bool:
+        return self.photo_days > 0
 
     def count(self, labels: Collection[str]) -> int | None:
         """None if the trap saw nothing, which is not the same as none."""
@@ -34,15 +39,17 @@ def days_with_data(db: Connection, trap: str) -> list[date]:
 
 
 def observed_days(db: Connection, trap: AnyRow, first: date, last: date) -> dict[date, Period]:
-    days: defaultdict[date, Period] = defaultdict(lambda: Period(first, observed=True))
+    days: defaultdict[date, Period] = defaultdict(lambda: Period(first))
     counts, effort, zone = daily_counts.c, daily_effort.c, ZoneInfo(trap.timezone)
     caught = select(daily_counts).where(counts.trap == trap.name, counts.day.between(first, last))
     for _, label, day, model, count, of_unknown_age in db.execute(caught.where(counts.caught > 0)).all():
+        days[day].photo_days = 1
         days[day].caught[label] += count
         days[day].of_unknown_age[label] += of_unknown_age
         days[day].models.add(model)
     seen = select(daily_effort).where(effort.trap == trap.name, effort.day.between(first, last))
-    for _, day, model, seconds in db.execute(seen).all():
+    for _, day, model, seconds, photos in db.execute(seen).all():
+        days[day].photo_days |= photos > 0
         # The spans of two ledgers can overlap.
         length = midnight(day + DAY, zone) - midnight(day, zone)
         days[day].hours = min(days[day].hours + seconds / 3600, length.total_seconds() / 3600)
@@ -64,9 +71,28 @@ def by_week(days: Iterable[Period]) -> list[Period]:
     for monday, its_days in groupby(days, lambda day: monday_of(day.start)):
         weeks.append(week := Period(monday))
         for day in its_days:
-            week.observed |= day.observed
+            week.photo_days += day.photo_days
             week.hours += day.hours
             week.caught.update(day.caught)
             week.of_unknown_age += day.of_unknown_age
             week.models |= day.models
     return weeks
+
+
+def in_window(db: Connection, trap: str, window: timedelta, end: datetime) -> Counter[tuple[str, str]]:
+    """By label and role, counted as a trap's rule counts."""
+    catch, start = catches.c, end - window
+    own, sure_from = (catch.trap == trap, catch.role != DEBRIS), start + slack_of(window)
+    sure = select(catch.label, catch.role, func.count()).where(
+        *own, catch.time > sure_from, catch.time <= end
+    )
+    counts = Counter(
+        {(label, role): count for label, role, count in db.execute(sure.group_by(catch.label, catch.role))}
+    )
+    early = select(*catch["label", "role", "time", "arrived_after"]).where(
+        *own, catch.time.between(start, sure_from)
+    )
+    counts.update(
+        (x.label, x.role) for x in db.execute(early) if is_in_window(x.time, x.arrived_after, window, end)
+    )
+    return counts

@@ -1,93 +1,28 @@
 """How each trap is doing, worst first."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
-from typing import Any, Literal, NamedTuple, get_args
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from functools import cache
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import ColumnElement, Connection, Executable, and_, distinct, func, select, true
+from sqlalchemy import ColumnElement, Connection, and_, func, select, true
 
-from trapwatch_core.protocol.messages import RuleState, State
-from trapwatch_core.protocol.windows import parse_window
-from trapwatch_hub import traps
-from trapwatch_hub.database import AnyRow
+from trapwatch_core.model.labels import LabelEdits
+from trapwatch_core.protocol.messages import RuleState
+from trapwatch_hub import commands, history, traps
+from trapwatch_hub.database import among, rows_of
+from trapwatch_hub.findings import SILENCE, findings_of
 from trapwatch_hub.intake import senders
 from trapwatch_hub.intake.sequences import size_of
-from trapwatch_hub.schema import alerts, daily_counts, daily_effort, epochs, totals
+from trapwatch_hub.schema import alerts, catches, daily_counts, daily_effort, epochs, totals, trap_details
 from trapwatch_hub.schema import traps as trap_rows
-from trapwatch_hub.tallies import DAY, DEBRIS
-from trapwatch_hub.wording import ago, plural
+from trapwatch_hub.settings import label_edits
+from trapwatch_hub.summary import STATUSES, WEEK, Summary, window_of
+from trapwatch_hub.tallies import DAY
+from trapwatch_hub.trends import add_trends
 
-Status = Literal["over threshold", "rising", "blind", "offline", "service due", "fine"]
-STATUSES: tuple[Status, ...] = get_args(Status)
 ALL = true()
-_SILENCE = timedelta(minutes=15)  # a live trap reports every minute
-_UNSEEN = timedelta(days=2)
-_RISE_FACTOR, _RISE_AT_LEAST = 1.5, 3
-_RAISED = {
-    "count": "{0}: {1.count} in {1.window}, threshold {1.threshold}",
-    "first": "{0}: has arrived, {1.count} this season",
-    "ratio": "{0}: {1.count} in {1.window}, with too few beneficials",
-    "unknown-surge": "{0}: {1.count} in {1.window}, more than usual",
-}
-_SERVICE = {
-    "liner-full": "The liner is full",
-    "liner-due": "The liner is due for a change",
-    "lure-due": "The lure is due for a change",
-    "disk-low": "Its disk is nearly full",
-    "ledger-lost": "It lost its records, so what was on the liner may be counted twice",
-}
-
-
-class Finding(NamedTuple):
-    status: Status
-    text: str
-
-
-@dataclass
-class Summary:
-    name: str
-    row: AnyRow  # of `traps`
-    state: State | None
-    zone: ZoneInfo
-    today: date
-    totals: dict[str, int] = field(default_factory=dict)
-    roles: dict[str, str] = field(default_factory=dict)
-    this_week: dict[str, int] = field(default_factory=dict)  # today and the six days before
-    week_before: dict[str, int] = field(default_factory=dict)
-    days_observed: tuple[int, int] = (0, 0)  # in those two weeks
-    raised: list[RuleState] = field(default_factory=list)
-    service: list[str] = field(default_factory=list)
-    namesakes: list[AnyRow] = field(default_factory=list)  # of `senders`, if several use this id
-    missing: int = 0  # messages of its present ledger
-    lost: int = 0  # messages of earlier ledgers, which it cannot send again
-    findings: list[Finding] = field(default_factory=list)
-
-    @property
-    def status(self) -> Status:
-        return self.findings[0].status if self.findings else "fine"
-
-    @property
-    def labels(self) -> set[str]:
-        """What the trap can name, or has caught."""
-        known = self.state.roles if self.state else {}
-        return {label for label, role in known.items() if role != DEBRIS} | self.totals.keys()
-
-    @property
-    def pests_this_week(self) -> int | None:
-        """None if the trap saw nothing, which is not the same as none."""
-        if not self.days_observed[0] and not self.this_week:
-            return None
-        return sum(count for label, count in self.this_week.items() if self.roles[label] == "pest")
-
-
-def window_of(rule: RuleState) -> timedelta | None:
-    with suppress(ValueError):
-        return parse_window(rule.window)
-    return None
 
 
 def summarise_one(db: Connection, name: str, now: datetime) -> Summary:
@@ -95,69 +30,90 @@ def summarise_one(db: Connection, name: str, now: datetime) -> Summary:
     return summary
 
 
-def summarise(db: Connection, now: datetime, chosen: ColumnElement[bool] = ALL) -> list[Summary]:
+def summarise(
+    db: Connection, now: datetime, chosen: ColumnElement[bool] = ALL, with_totals: bool = True
+) -> list[Summary]:
     found = _outlines(db, now, chosen)
-    _add_weeks(db, found, chosen)
+    if with_totals:
+        for trap, label, role, caught in rows_of(
+            db, select(totals).join(trap_rows).where(chosen, totals.c.caught > 0)
+        ):
+            if summary := found.get(trap):  # one that was first heard a moment ago is left out
+                summary.totals[label] = caught
+                summary.roles.setdefault(label, role)
+    add_trends(db, found, chosen)
     _add_gaps(db, found)
     for summary in found.values():
-        summary.findings = sorted(_findings(summary, now), key=lambda one: STATUSES.index(one.status))
-    return sorted(found.values(), key=_urgency)
+        if summary.is_ahead:
+            _count_again(db, summary)
+        summary.findings = sorted(findings_of(summary, now), key=lambda one: STATUSES.index(one.status))
+    return sorted(found.values(), key=lambda summary: urgency(summary, now))
 
 
 def outline(db: Connection, now: datetime, chosen: ColumnElement[bool] = ALL) -> list[Summary]:
-    """Quicker: with labels, totals and alerts only."""
-    return sorted(_outlines(db, now, chosen).values(), key=_urgency)
+    """Quicker: with what the traps say of themselves, and their alerts."""
+    return sorted(_outlines(db, now, chosen).values(), key=lambda summary: urgency(summary, now))
 
 
 def _outlines(db: Connection, now: datetime, chosen: ColumnElement[bool]) -> dict[str, Summary]:
-    found = {}
-    for row in db.execute(select(trap_rows).where(chosen)).all():
-        zone = ZoneInfo(row.timezone)
-        found[row.name] = Summary(row.name, row, traps.state_of(row), zone, now.astimezone(zone).date())
-    for summary, (label, role, caught) in _rows(db, found, select(totals).join(trap_rows).where(chosen)):
-        summary.roles[label] = role
-        if caught:
-            summary.totals[label] = caught
-    for summary in found.values():
-        summary.roles |= summary.state.roles if summary.state else {}
-    _add_alerts(db, found, chosen)
+    found, edits, corrected = {}, label_edits(db), commands.traps_waiting_for(db, "correct")
+    present = and_(epochs.c.trap == trap_rows.c.name, epochs.c.name == trap_rows.c.epoch)
+    query = select(trap_rows, *trap_details.c["display_name", "block", "crop"], epochs.c.last_seq)
+    query = query.select_from(trap_rows.outerjoin(trap_details).outerjoin(epochs, present))
+    for row in db.execute(query.where(chosen)).all():
+        zone, state = ZoneInfo(row.timezone), traps.state_of(row)
+        found[row.name] = summary = Summary(row.name, row, state, zone, now.astimezone(zone).date())
+        summary.has_corrections_waiting = row.name in corrected
+        summary.is_ahead = not state or row.name in corrected or (row.last_seq or 0) > row.state_seq
+        if state:
+            _take_state(summary, edits)
+    _add_alerts(db, found)
     _add_namesakes(db, found, now)
     return found
 
 
-def _rows(
-    db: Connection, found: dict[str, Summary], query: Executable
-) -> list[tuple[Summary, Sequence[Any]]]:
-    """For a query whose first column names a trap. One that was first heard a moment ago is left out."""
-    return [(found[row[0]], row[1:]) for row in db.execute(query).all() if row[0] in found]
+def _take_state(summary: Summary, edits: LabelEdits) -> None:
+    """The trap's own figures are the ones that its alerts go by."""
+    state = summary.state
+    assert state
+    summary.last_seen, summary.model_roles = state.health.last_seen, traps.model_roles(state, edits)
+    # Until it has the corrections, it has yesterday's word on the labels that people gave.
+    summary.roles = (
+        dict(summary.model_roles) if summary.has_corrections_waiting else edits.apply_to_roles(state.roles)
+    )
+    summary.this_week, summary.rules = dict(state.last_7_days), state.rules
+    if edits.version > (state.labels_version or 0):
+        summary.is_ahead = True
+        summary.rules = [
+            x.model_copy(update={"label": x.label and edits.name_of(x.label)}) for x in state.rules
+        ]
 
 
-def _add_weeks(db: Connection, found: dict[str, Summary], chosen: ColumnElement[bool]) -> None:
-    zones_by_today = defaultdict(set)
-    for summary in found.values():
-        zones_by_today[summary.today].add(summary.zone.key)
-    counts, effort = daily_counts.c, daily_effort.c
-    caught = select(func.coalesce(func.sum(counts.caught), 0))
-    caught = caught.where(counts.trap == totals.c.trap, counts.label == totals.c.label)
-    seen = select(func.count(distinct(effort.day))).where(effort.trap == trap_rows.c.name)
-    for today, zones in zones_by_today.items():
-        weeks = (today - 6 * DAY, today), (today - 13 * DAY, today - 7 * DAY)
-        here = chosen, trap_rows.c.timezone.in_(zones)
-        sums = [caught.where(counts.day.between(*week)).scalar_subquery() for week in weeks]
-        by_label = select(totals.c.trap, totals.c.label, totals.c.role, *sums).join_from(totals, trap_rows)
-        for summary, (label, role, this_week, week_before) in _rows(db, found, by_label.where(*here)):
+def _count_again(db: Connection, summary: Summary) -> None:
+    """The hub knows more than the trap's last state, so it counts as the trap will."""
+    latest = db.scalar(select(func.max(catches.c.time)).where(catches.c.trap == summary.name))
+    end = summary.last_seen = max(filter(None, (summary.last_seen, latest)), default=None)
+    if end is None:
+        return
+
+    @cache
+    def counts(window: timedelta) -> dict[str, int]:
+        found = Counter[str]()
+        for (label, role), count in history.in_window(db, summary.name, window, end).items():
             summary.roles.setdefault(label, role)
-            summary.week_before[label] = int(week_before)
-            if this_week:
-                summary.this_week[label] = int(this_week)
-        days = [seen.where(effort.day.between(*week)).scalar_subquery() for week in weeks]
-        for summary, (this_week, week_before) in _rows(
-            db, found, select(trap_rows.c.name, *days).where(*here)
-        ):
-            summary.days_observed = this_week, week_before
+            found[label] += count
+        return dict(found)
+
+    def counted(rule: RuleState) -> RuleState:
+        if not (window := window_of(rule)):
+            return rule
+        own = counts(window)
+        return rule.model_copy(update={"count": sum(own[label] for label in summary.counted_by(rule, own))})
+
+    summary.this_week, summary.rules = counts(WEEK), [counted(rule) for rule in summary.rules]
 
 
-def _add_alerts(db: Connection, found: dict[str, Summary], chosen: ColumnElement[bool]) -> None:
+def _add_alerts(db: Connection, found: dict[str, Summary]) -> None:
     """The trap's state, and on top of it the alerts that the state does not know of yet."""
     later = defaultdict(list)
     # Higher numbers than the ledger has now are from before it was restored.
@@ -172,22 +128,23 @@ def _add_alerts(db: Connection, found: dict[str, Summary], chosen: ColumnElement
     )
     # An outer join makes SQLite start from the traps, and not read every alert there ever was.
     # Its rows of nulls land under the name None, where nothing looks.
-    query = select(alerts).select_from(trap_rows.outerjoin(alerts, after_state)).where(chosen)
+    ahead = among(db, trap_rows.c.name, (name for name, summary in found.items() if summary.is_ahead))
+    query = select(alerts).select_from(trap_rows.outerjoin(alerts, after_state)).where(ahead)
     for alert in db.execute(query.order_by(alerts.c.seq)).mappings():
         later[alert["trap"]].append(alert)
     for name, summary in found.items():
         state = summary.state
-        rules = {rule.rule: rule for rule in state.rules} if state else {}
+        rules = {rule.rule: rule for rule in summary.rules}
         service = dict.fromkeys(state.health.service if state else (), True)
         for alert in later[name]:
             raised = alert["state"] == "raised"
             if alert["type"] == "service":
                 service[alert["rule"]] = raised
             else:
-                rules[alert["rule"]] = RuleState.model_validate(
-                    {**alert, "role": alert["role"] or "other", "raised": raised}
-                )
-        summary.raised = [rule for rule in rules.values() if rule.raised and rule.type != "service"]
+                known = vars(rules[alert["rule"]]) if alert["rule"] in rules else {}
+                changed = {**alert, "role": alert["role"] or "other", "raised": raised}
+                rules[alert["rule"]] = RuleState.model_validate(known | changed)
+        summary.rules = [rule for rule in rules.values() if rule.type != "service"]
         summary.service = [rule for rule, raised in service.items() if raised]
 
 
@@ -198,10 +155,10 @@ def _add_namesakes(db: Connection, found: dict[str, Summary], now: datetime) -> 
             continue
         summary.namesakes = [row for row in rows if any(senders.take_turns(row, other) for other in rows)]
         for row in rows:
-            is_live = row in summary.namesakes or now - row.last_heard <= _SILENCE
+            is_live = row in summary.namesakes or now - row.last_heard <= SILENCE
             if is_live and row.client != senders.client_of(summary.state):
                 shown = {rule.rule for rule in summary.raised}
-                summary.raised += [RuleState(**rule) for rule in row.raised if rule["rule"] not in shown]
+                summary.rules += [RuleState(**rule) for rule in row.raised if rule["rule"] not in shown]
 
 
 def _add_gaps(db: Connection, found: dict[str, Summary]) -> None:
@@ -213,51 +170,11 @@ def _add_gaps(db: Connection, found: dict[str, Summary]) -> None:
                 summary.lost += size_of(epoch.missing)
 
 
-def _findings(summary: Summary, now: datetime) -> Iterator[Finding]:
-    for rule in summary.raised:
-        yield Finding("over threshold", _RAISED[rule.type].format(rule.label or f"{rule.role} insects", rule))
-    over = {rule.label for rule in summary.raised if rule.type == "count"}
-    for label, count in summary.this_week.items():
-        if summary.roles[label] == "pest" and label not in over and _is_rising(summary, label):
-            yield Finding("rising", f"{label}: {count} in 7 days, up from {summary.week_before[label]}")
-
-    health = summary.state.health if summary.state else None
-    offline = summary.row.online is False or now - summary.row.last_heard > _SILENCE
-    if offline:
-        heard = f"Last heard {ago(summary.row.last_heard, now)}"
-        last_frame = health and health.last_frame
-        yield Finding("offline", f"Offline, last photo {ago(last_frame, now)}" if last_frame else heard)
-    if health and health.blind:
-        yield Finding("blind", f"Cannot see: {health.blind}")
-    elif "blind" in summary.service:
-        yield Finding("blind", "Cannot see")
-    elif health and not offline and health.last_seen and now - health.last_seen > _UNSEEN:
-        yield Finding("blind", f"Its last usable photo is from {ago(health.last_seen, now)}")
-    if summary.missing:
-        yield Finding("blind", f"Counts may be low: waiting for {plural(summary.missing, 'message')}")
-    if summary.namesakes:
-        hosts = " and ".join(f"{row.host} ({ago(row.last_heard, now)})" for row in summary.namesakes)
-        yield Finding("blind", f"The id '{summary.name}' is used by {hosts}: give each trap its own")
-    for rule_name in summary.service:
-        if rule_name != "blind":
-            yield Finding("service due", _SERVICE.get(rule_name, rule_name))
-    for refusal in health.delivery if health else ():
-        yield Finding("service due", f"The broker refuses {refusal}")
-
-
-def _is_rising(summary: Summary, label: str) -> bool:
-    """Against the week before, scaled to as many observed days. A week that was not observed is no zero."""
-    days, days_before = summary.days_observed
-    before = summary.week_before[label]
-    if not days_before and not any(summary.week_before.values()):
-        return False
-    expected = before * days / days_before if days and days_before else before
-    return summary.this_week[label] >= max(_RISE_FACTOR * expected, before + _RISE_AT_LEAST)
-
-
-def _urgency(summary: Summary) -> tuple[int, float, int, str]:
+def urgency(summary: Summary, now: datetime) -> tuple[bool, int, float, int, str]:
+    """A trap that has been gone for weeks must not stand above those that need a look today."""
     excess = max((rule.count / max(rule.threshold, 1) for rule in summary.raised), default=0)
-    return STATUSES.index(summary.status), -excess, -(summary.pests_this_week or 0), summary.name
+    is_gone = now - summary.row.last_heard > 2 * WEEK
+    return is_gone, STATUSES.index(summary.status), -excess, -(summary.pests_this_week or 0), summary.name
 
 
 def pests_by_day(db: Connection, summaries: Sequence[Summary], days: int) -> dict[str, list[int | None]]:
@@ -267,7 +184,9 @@ def pests_by_day(db: Connection, summaries: Sequence[Summary], days: int) -> dic
     roles = {summary.name: summary.roles for summary in summaries}
     first = min(summary.today for summary in summaries) - days * DAY
     counts, effort = daily_counts.c, daily_effort.c
-    seen = select(effort.trap, effort.day).where(effort.trap.in_(roles), effort.day > first)
+    seen = select(effort.trap, effort.day).where(
+        effort.trap.in_(roles), effort.day > first, effort.photos > 0
+    )
     pests = Counter({(row.trap, row.day): 0 for row in db.execute(seen).all()})
     # Through the totals, which lead straight to each label's latest days.
     query = select(counts.trap, counts.day, counts.label, counts.caught).join_from(

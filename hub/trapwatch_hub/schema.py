@@ -77,6 +77,9 @@ def _events(name: str, *more: Any) -> Table:
 # One row, whose random id names this database's session at the broker.
 identity = Table("identity", metadata, Column("id", Text, primary_key=True))
 
+# What holds for the whole farm: the signing key, and the edits of its labels.
+settings = Table("settings", metadata, Column("name", Text, primary_key=True), *_required(value=Text))
+
 traps = Table(
     "traps",
     metadata,
@@ -138,6 +141,44 @@ crops = Table(
     metadata,
     Column("catch", _Serial, ForeignKey("catches.number"), primary_key=True, autoincrement=False),
     *_required(jpeg=LargeBinary),
+    Column("box", JSON),  # of the insect in it; null if it has no margin
+)
+
+# For the latest crops only. `number` lets a hub load those that it has not got yet.
+embeddings = Table(
+    "embeddings",
+    metadata,
+    _number(),
+    Column("catch", BigInteger, ForeignKey("catches.number"), nullable=False, unique=True),
+    *_required(vector=LargeBinary),
+)
+
+# The catches that a person added. `place` is the `added` of their corrections.
+additions = Table(
+    "additions",
+    metadata,
+    Column("catch", _Serial, ForeignKey("catches.number"), primary_key=True, autoincrement=False),
+    *_required(place=JSON),
+)
+
+photos = Table(
+    "photos",
+    metadata,
+    _number(),
+    _trap(),
+    *_required(file=Text, epoch=Text, liner=BigInteger, time=Utc, size=BigInteger),
+    Column("checked", Utc),  # when a person said that every insect on it has the right label
+    *_required(facts=Text, jpeg=LargeBinary),
+    UniqueConstraint("trap", "file"),
+)
+
+photo_pieces = Table(
+    "photo_pieces",
+    metadata,
+    _trap(primary_key=True),
+    Column("file", Text, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    *_required(time=Utc, size=BigInteger, data=LargeBinary),
 )
 
 # `catch` is an id and no foreign key, since a revision can arrive before its catch.
@@ -165,7 +206,15 @@ alerts = _events(
 liners = _events("liners", *_required(liner=BigInteger, reason=Text), Index(None, "trap", "time"))
 
 # One press of a key, on one or more catches.
-reviews = Table("reviews", metadata, _number(), *_required(time=Utc), Column("undone", Utc))
+reviews = Table(
+    "reviews",
+    metadata,
+    _number(),
+    *_required(time=Utc),
+    Column("undone", Utc),
+    Column("request", Text),  # the sender's name for it, so that it can be sent again
+    Index(None, "request", unique=True),
+)
 
 verdicts = Table(
     "verdicts",
@@ -191,6 +240,83 @@ set_aside = Table(
     metadata,
     Column("digest", Text, primary_key=True),
     *_required(time=Utc, topic=Text, reason=Text, size=BigInteger, payload=LargeBinary),
+)
+
+models = Table(
+    "models",
+    metadata,
+    _number(),
+    Column("id", Text, nullable=False, unique=True),
+    *_required(time=Utc, manifest=Text, sizes=JSON, roles=JSON),  # the first two as in a ModelOrder
+    Column("base", Text),  # the id of the model that this hub taught it from
+    Column("report", Text),  # a Comparison, as JSON
+    Column("answers", JSON),  # by catch that it learnt from: its label when that card was held back
+)
+
+# Models share the files that they have in common.
+model_pieces = Table(
+    "model_pieces",
+    metadata,
+    Column("file", Text, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    *_required(data=LargeBinary),
+)
+
+teachings = Table(
+    "teachings",
+    metadata,
+    _number(),
+    *_required(alive=Utc, step=Text, steps_done=Integer, ended=Boolean),
+    Column("problem", Text),
+    Column("model", Text),
+)
+
+# The latest that was signed for each trap. A model of null is the one in the trap's own settings.
+orders = Table(
+    "orders",
+    metadata,
+    _trap(primary_key=True),
+    *_required(serial=BigInteger, text=Text, signature=Text),
+    Column("model", Text),
+    Column("previous", Text),
+)
+
+trap_details = Table(
+    "trap_details", metadata, _trap(primary_key=True), *_required(display_name=Text, block=Text, crop=Text)
+)
+
+# In both, one of `trap` and `block` is null.
+thresholds = Table(
+    "thresholds", metadata, _number(), Column("trap", Text), Column("block", Text), *_required(rule=JSON)
+)
+treatments = Table(
+    "treatments",
+    metadata,
+    _number(),
+    Column("trap", Text),
+    Column("block", Text),
+    *_required(day=Date, kind=Text, text=Text),
+)
+
+# `key` is a digest of the URL, which stays in its file. No `blocks` means all.
+destinations = Table(
+    "destinations",
+    metadata,
+    Column("key", Text, primary_key=True),
+    *_required(kinds=JSON, blocks=JSON, seen=Utc, send_at=Utc, tries=Integer),
+    Column("last_sent", Utc),
+)
+
+# A sent one is kept for a while, since its `key` stops it from being made again.
+notices = Table(
+    "notices",
+    metadata,
+    _number(),
+    *_required(destination=Text, key=Text, made=Utc, time=Utc, kind=Text, title=Text, body=Text, link=Text),
+    Column("trap", Text),
+    Column("sent", Utc),
+    UniqueConstraint("destination", "key"),
+    Index(None, "sent"),
 )
 
 # Sums of the tables above, kept in the same transactions, so that no page adds up catches.
@@ -223,5 +349,6 @@ daily_effort = Table(
     Column("day", Date, primary_key=True),
     Column("model", Text, primary_key=True),
     *_required(seconds=Double),
+    Column("photos", Integer, nullable=False, server_default="1"),  # 0 on a day between two photos
     sqlite_with_rowid=False,
 )

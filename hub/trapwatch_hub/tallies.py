@@ -41,6 +41,7 @@ class Tally:
         self._of_unknown_age: Counter[tuple[str, date, str, str]] = Counter()
         self._roles: dict[tuple[str, str], str] = {}
         self._seconds: defaultdict[tuple[str, date, str], float] = defaultdict(float)
+        self._photos: Counter[tuple[str, date, str]] = Counter()
 
     def count(self, catch: Catch | AnyRow, label: str, role: str, change: int = 1) -> None:
         if role != DEBRIS:
@@ -52,8 +53,11 @@ class Tally:
 
     def observe(self, span: Observation | AnyRow) -> None:
         if span.blind is None:
-            for day, seconds in _seconds_by_day(span.start, span.end, self._zones[span.trap]):
+            days = list(_seconds_by_day(span.start, span.end, self._zones[span.trap]))
+            for day, seconds in days:
                 self._seconds[span.trap, day, span.model] += seconds
+            # A span has a photo at each end, and none between if it is longer than a day.
+            self._photos.update((span.trap, day, span.model) for day, _ in (days[0], days[-1]))
 
     def write(self, db: Connection) -> None:
         days, overall = [], Counter[tuple[str, str]]()
@@ -69,10 +73,16 @@ class Tally:
         ]
         upsert(db, totals, sums, add=["caught"])
         effort = [
-            {"trap": trap, "day": day, "model": model, "seconds": seconds}
+            {
+                "trap": trap,
+                "day": day,
+                "model": model,
+                "seconds": seconds,
+                "photos": self._photos[trap, day, model],
+            }
             for (trap, day, model), seconds in self._seconds.items()
         ]
-        upsert(db, daily_effort, effort, add=["seconds"])
+        upsert(db, daily_effort, effort, add=["seconds", "photos"])
 
 
 def count_again(db: Connection, trap: str, zone: ZoneInfo) -> None:
@@ -85,3 +95,11 @@ def count_again(db: Connection, trap: str, zone: ZoneInfo) -> None:
     for span in db.execute(select(observations).where(observations.c.trap == trap)):
         tally.observe(span)
     tally.write(db)
+
+
+def move_counts(db: Connection, old: str, new: str, role: str) -> None:
+    """For a label that the whole farm has renamed, or merged into another."""
+    for table, sums in ((daily_counts, ["caught", "of_unknown_age"]), (totals, ["caught"])):
+        moved = db.execute(delete(table).where(table.c.label == old).returning(table)).mappings().all()
+        changes = {"label": new, "role": role} if table is totals else {"label": new}
+        upsert(db, table, [{**row, **changes} for row in moved if role != DEBRIS], add=sums)

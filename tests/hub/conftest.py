@@ -6,8 +6,10 @@ import pytest
 from selenium import webdriver
 
 from daemon.brokers import Mosquitto, find_mosquitto
+from daemon.stand_ins import ScriptedTrap
 from hub.feeding import Hub
 from hub.servers import find_postgres, postgres_server
+from hub.tabs import Tab
 from support import need
 from trapwatch_hub.database import Database
 
@@ -79,3 +81,13 @@ def browser():
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
         yield browser
+
+
+@pytest.fixture
+def tab(browser, hub):
+    return Tab(browser, hub)
+
+
+@pytest.fixture
+def trap(tmp_path):
+    return ScriptedTrap(tmp_path / "state")

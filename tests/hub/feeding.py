@@ -3,16 +3,19 @@
 import base64
 import io
 import json
+import queue
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
 
 from PIL import Image
 
+from daemon.brokers import wait_until
 from hub.servers import Web
 from trapwatch_core.protocol.broker import BrokerAddress
 from trapwatch_core.protocol.listening import LOOPBACK, listen
-from trapwatch_core.protocol.messages import COMMANDS, ONLINE, Message
+from trapwatch_core.protocol.messages import COMMANDS, ONLINE, Message, Transfer
 from trapwatch_core.protocol.mqtt import connect
 from trapwatch_edge.tools.demo.simulated_trap import SimulatedTrap, publication_of
 from trapwatch_hub import overview
@@ -20,7 +23,7 @@ from trapwatch_hub.database import Database, utc_now
 from trapwatch_hub.intake.collector import Source
 from trapwatch_hub.intake.reading import Delivery
 from trapwatch_hub.intake.storing import store
-from trapwatch_hub.server import running_hub
+from trapwatch_hub.server import Options, running_hub
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 
@@ -65,16 +68,43 @@ def lived(name, whiteflies, **options):
 
 
 class Hub(Web, ExitStack):
-    def __init__(self, location, broker, share=None):
+    def __init__(self, location, broker, share=None, **options):
         ExitStack.__init__(self)
         listener = self.enter_context(listen(LOOPBACK, 0))
         source = Source(BrokerAddress.parse(broker), share=share)
-        Web.__init__(self, self.enter_context(running_hub(location, source, listener, None)))
+        Web.__init__(self, self.enter_context(running_hub(location, source, listener, Options(**options))))
         self.database = self.enter_context(closing(Database(location)))
 
     def hear(self, *traps):
         """All that these traps have to say, straight into the database."""
         feed(self.database, *(message for trap in traps for message in (*trap.events, trap.state())))
+
+
+@contextmanager
+def live(trap, broker, **settings):
+    """The real daemon on scripted frames. Yields a function that shows it shots, and waits until it has them."""
+    shots, stop = queue.Queue(), threading.Event()
+
+    def frames():
+        while not stop.is_set():
+            try:
+                yield trap.frame(shots.get(timeout=0.02))
+                shots.task_done()
+            except queue.Empty:
+                yield None
+
+    def show(*some):
+        for shot in some:
+            shots.put(shot)
+        wait_until(lambda: not shots.unfinished_tasks or running.done())
+
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(trap.run, frames=frames(), broker=broker, source="watch:.", **settings)
+        try:
+            yield show
+        finally:
+            stop.set()
+        running.result()
 
 
 def publish(broker, messages):
@@ -95,7 +125,9 @@ def answering(broker, trap, deaf_to=0):
     def answer():
         while not stop.is_set():
             if message := connection.receive(0.05):
-                heard.append(COMMANDS.validate_json(message.payload))
+                if isinstance(command := COMMANDS.validate_json(message.payload), Transfer):
+                    continue
+                heard.append(command)
                 if len(heard) > deaf_to:
                     _send(connection, [*trap.obey(heard[-1]), trap.state()])
 

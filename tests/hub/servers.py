@@ -109,7 +109,7 @@ class Started(Web):
         command = [sys.executable, "-m", "trapwatch", *map(str, arguments), "--port", "0"]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
         self.printed = ""
-        while not (address := re.search(r"http://[\d.:]+", self.printed)):
+        while not (address := re.search(r"https?://[\d.:]+", self.printed)):
             line = self.process.stdout.readline()
             assert line, f"it ended early: {self.printed}"
             self.printed += line

@@ -1,5 +1,6 @@
 import hashlib
 from contextlib import closing
+from datetime import date, datetime, timedelta, timezone
 from importlib.resources import files
 
 import pytest
@@ -12,6 +13,7 @@ from hub.feeding import feed, lived, summary_of
 from support import unpack_released
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_edge.storage import open_ledger
+from trapwatch_hub import schema
 from trapwatch_hub.database import Database, migration_config
 from trapwatch_hub.intake.reading import Delivery
 from trapwatch_hub.schema import metadata
@@ -53,9 +55,13 @@ def test_no_released_migration_was_edited():
 
 def test_a_database_of_the_first_release_opens_whole_and_takes_its_traps_outbox(location, tmp_path):
     old = create_engine(f"sqlite:///{unpack_released('hub-0001.sqlite', tmp_path / 'old.db')}")
-    tables = [table for table in metadata.sorted_tables if inspect(old).has_table(table.name)]
+    columns = {
+        name: [one["name"] for one in inspect(old).get_columns(name)]
+        for name in inspect(old).get_table_names()
+    }
+    tables = [table for table in metadata.sorted_tables if table.name in columns]
     with old.connect() as db:
-        rows = {table: db.execute(select(table)).all() for table in tables}
+        rows = {table: db.execute(select(*table.c[tuple(columns[table.name])])).all() for table in tables}
     old.dispose()
     if location.startswith("postgresql"):
         with closing(Database(location)) as server, server.writing() as db:
@@ -72,7 +78,9 @@ def test_a_database_of_the_first_release_opens_whole_and_takes_its_traps_outbox(
 
     with closing(Database(location)) as database:
         with database.reading() as db:
-            assert {table: db.execute(select(table)).all() for table in tables} == rows
+            assert {
+                table: db.execute(select(*table.c[tuple(columns[table.name])])).all() for table in tables
+            } == rows
         assert (summary_of(database, "old").missing, summary_of(database, "old").status) == (
             2,
             "over threshold",
@@ -85,6 +93,32 @@ def test_a_database_of_the_first_release_opens_whole_and_takes_its_traps_outbox(
                 ledger.catches.totals(),
                 0,
             )
+
+
+def test_the_days_between_weekly_photos_are_marked_by_the_migration(location):
+    with closing(Database(location)) as database, database.writing() as db:
+        metadata.drop_all(db)
+        db.execute(text("DROP TABLE alembic_version"))
+        command.upgrade(migration_config(db), "0002")
+        start, days = (
+            datetime(2026, 6, 1, 23, tzinfo=timezone.utc),
+            [date(2026, 6, day) for day in range(2, 6)],
+        )
+        trap = {
+            "name": "a",
+            "timezone": "Europe/Amsterdam",
+            "last_heard": start,
+            "retired": False,
+            "state_seq": 0,
+        }
+        db.execute(insert(schema.traps), trap)
+        span = {"trap": "a", "id": "1", "epoch": "e", "seq": 1, "time": start, "model": "m", "start": start}
+        db.execute(insert(schema.observations), span | {"end": start + timedelta(days=3)})
+        db.execute(
+            insert(schema.daily_effort), [{"trap": "a", "day": x, "model": "m", "seconds": 9} for x in days]
+        )
+    with closing(Database(location)) as database, database.reading() as db:
+        assert list(db.scalars(select(schema.daily_effort.c.photos).order_by("day"))) == [1, 0, 0, 1]
 
 
 def test_opening_it_again_keeps_everything(database, location):

@@ -39,7 +39,7 @@ def test_weekly_counts_tell_blind_from_zero(either_hub):
     hub = either_hub
     hub.hear(season(), lived("another", [1]))
     hub.review(hub.get("/api/traps/Kas%20%C3%A9%C3%A9n/catches")[1:2], "debris")
-    answer = hub.get("/exports/weekly.csv?trap=&first=2026-06-03&last=2026-06-16")
+    answer = hub.get("/exports/weekly.csv?trap=&first=2026-06-01&last=2026-06-21")
     assert answer.body.startswith(b"\xef\xbb\xbf")
     columns = "trap", "week", "count", "of_unknown_age", "hours_observed", "model"
     assert [
@@ -50,6 +50,13 @@ def test_weekly_counts_tell_blind_from_zero(either_hub):
         ["Kas één", "2026-W25", "0", "0", "168.0", "simulated"],
     ]
     assert "debris" not in answer.text
+    rows = rows_of(hub.get("/exports/weekly.csv?first=2026-06-03&last=2026-06-16").text)
+    assert [(x["count"], x["first_day"], x["last_day"]) for x in rows if x["label"] == "whitefly"] == [
+        ("1", "2026-06-03", "2026-06-07"),
+        ("", "2026-06-08", "2026-06-14"),
+        ("0", "2026-06-15", "2026-06-16"),
+    ]
+    assert "before the first" in hub.ask("/exports/weekly.csv?first=2026-06-16&last=2026-06-03").text
 
 
 @pytest.mark.parametrize(("last", "counts"), [("2026-06-14", [""]), ("2026-06-15", ["", "0"])])
@@ -105,9 +112,10 @@ def check_table(rows, table, tables):
 def test_camtrap_dp_validates_and_holds_every_counted_catch(either_hub, data):
     hub, standard = either_hub, data / "camtrap-dp-1.0.2"
     hub.hear(season("a"), lived("b", [2], zone="Asia/Kolkata"))
-    first, second, *_ = hub.get("/api/traps/a/catches")
+    first, second, *others = hub.get("/api/traps/a/catches")
     hub.review([first], "debris")
     hub.review([second], "Macrolophus")
+    hub.post(f"/api/reviews/{hub.review(others, 'debris')}/undo")
     archive = ZipFile(io.BytesIO(hub.get("/exports/camtrap-dp.zip?crops=true&title=Trial").body))
 
     package = json.loads(archive.read("datapackage.json"))
@@ -125,6 +133,7 @@ def test_camtrap_dp_validates_and_holds_every_counted_catch(either_hub, data):
     assert named == [("Macrolophus", "human"), by_model, ("", "machine"), by_model, by_model]
     assert package["taxonomic"] == [{"scientificName": "Macrolophus"}, {"scientificName": "whitefly"}]
     assert [archive.read(row["filePath"]) for row in tables["media"]] == [JPEG] * 5
+    assert [row["mediaID"] for row in tables["observations"]] == [row["mediaID"] for row in tables["media"]]
     watched = [(row["deploymentStart"][:13], row["deploymentEnd"][:13]) for row in tables["deployments"][:2]]
     assert watched == [("2026-06-01T00", "2026-06-04T12"), ("2026-06-15T00", "2026-06-22T00")]
 

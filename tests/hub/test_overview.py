@@ -23,7 +23,10 @@ def test_the_list_is_worst_first(either_hub):
         *(("g far over", "over threshold"), ("f over", "over threshold"), ("e rising", "rising")),
         *(("d blind", "blind"), ("c gone", "offline"), ("b due", "service due"), ("a fine", "fine")),
     ]
-    assert listed[0]["totals"] == {"whitefly": 126} and listed[0]["last_7_days"] == {"whitefly": 63}
+    assert listed[0]["totals"] == {"whitefly": 126} and listed[0]["last_7_days"]["whitefly"] in (
+        63,
+        72,
+    )  # by the hour
     page = hub.get("/").text
     places = [page.index(f"<b>{trap['trap']}") for trap in listed]
     assert places == sorted(places)
@@ -38,10 +41,13 @@ def test_the_list_is_worst_first(either_hub):
         ([0] * 13 + [2], "fine"),  # too few to tell
         ([None] * 7 + [2] * 7, "fine"),  # blind is not zero
         ([None] * 6 + [2] * 8, "fine"),
+        ([2] * 8 + [None] * 6 + [2] * 7, "fine"),
+        ([2] * 8 + [None] * 6 + [14] + [2] * 6, "fine"),  # the liner went on catching
+        ([2] * 7 + [6, 6] + [None] * 5, "rising"),
     ],
 )
 def test_rising_compares_only_what_was_observed(hub, days, status):
-    hub.hear(lived("a", days))
+    hub.hear(lived("a", days, threshold=99))
     assert summary_of(hub.database, "a").status == status
 
 
@@ -67,7 +73,7 @@ def test_an_alert_counts_before_the_state_that_follows_it(hub):
 
 @pytest.mark.parametrize(
     ("kind", "words"),
-    [("first", "has arrived"), ("ratio", "too few beneficials"), ("unknown-surge", "more than")],
+    [("first", "caught this season"), ("ratio", "too few beneficials"), ("unknown-surge", "more than")],
 )
 def test_other_kinds_of_rule_are_over_threshold_too(hub, kind, words):
     trap = lived("a", [2], threshold=2)

@@ -6,59 +6,11 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from daemon.brokers import wait_until
-from hub.feeding import CROP, answering, delivery_of, feed, lived
+from hub.feeding import CROP, JPEG, answering, delivery_of, feed, lived
+from hub.tabs import CHART, DESKTOP, MARKUP, PHONE
 from trapwatch_core.protocol.messages import Alert, LabelledBox, Snapshot
 from trapwatch_hub.database import utc_now
 from trapwatch_hub.intake.reading import Delivery
-
-PHONE, DESKTOP = (360, 740), (1280, 860)
-CHART = "Chart.getChart(document.querySelector('canvas'))"
-MARKUP = "\"'><img src=x onerror=alert(1) id=injected>{{7*7}}"
-
-
-class Tab:
-    def __init__(self, browser, hub):
-        self.browser, self.hub = browser, hub
-        self.run = browser.execute_script
-        browser.get("about:blank")
-        browser.get_log("browser")
-
-    def open(self, path, size=DESKTOP):
-        phone = size == PHONE
-        metrics = {"width": size[0], "height": size[1], "deviceScaleFactor": 1, "mobile": phone}
-        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
-        self.browser.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": phone})
-        self.browser.get(self.hub.url + path)
-
-    def all(self, selector):
-        return self.browser.find_elements("css selector", selector)
-
-    def button(self, text):
-        (found,) = [one for one in self.all("button") if one.text.startswith(text)]
-        return found
-
-    def press(self, *keys):
-        ActionChains(self.browser).send_keys(*keys).perform()
-
-    def tap(self, element):
-        box = self.run("return arguments[0].getBoundingClientRect().toJSON()", element)
-        point = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
-        for kind, points in (("touchStart", [point]), ("touchEnd", [])):
-            self.browser.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
-
-    def chart(self):
-        return dict(self.run(f"return {CHART}.data.datasets.map(set => [set.label, set.data])"))
-
-    def assert_sound(self, width):
-        assert self.run("return document.documentElement.scrollWidth") <= width, self.browser.current_url
-        loaded = self.run("return performance.getEntriesByType('resource').map(entry => entry.name)")
-        assert loaded and all(url.startswith(self.hub.url) for url in loaded)
-        assert self.browser.get_log("browser") == []  # an error, or a load that the policy blocked
-
-
-@pytest.fixture
-def tab(browser, hub):
-    return Tab(browser, hub)
 
 
 def snapshot_of(name, label):
@@ -83,10 +35,27 @@ def test_every_page_fits_loads_nothing_from_elsewhere_and_shows_markup_as_text(t
     )
     name = quote(MARKUP, safe="")
     own = [f"/traps/{name}?label={name}", f"/traps/{name}?by=week", f"/review?trap={name}"]
-    for path in [f"/?find={name}", "/", *own, "/exports", "/set-aside"]:
+    feed(hub.database, *trap.photo(utc_now(), JPEG, 24, 20))
+    hub.post(f"/api/traps/{name}/details", dict.fromkeys(["display_name", "block", "crop"], MARKUP))
+    hub.post(
+        "/api/treatments", {"block": MARKUP, "day": str(utc_now().date()), "kind": "note", "text": MARKUP}
+    )
+    hub.post("/api/thresholds", {"block": MARKUP, "rule": {"label": MARKUP, "count": 3, "window": "7d"}})
+    own += [f"/block?name={name}", f"/report?week={utc_now().date()}", "/photos/1", "/review?like=1"]
+    for path in [
+        f"/?find={name}",
+        "/",
+        *own,
+        "/review/groups",
+        "/labels",
+        "/models",
+        "/exports",
+        "/set-aside",
+    ]:
         tab.open(path, size)
         tab.assert_sound(size[0])
-        assert MARKUP in tab.run("return document.body.textContent") and not tab.all("#injected")
+        typed = "[...document.querySelectorAll('input')].map(field => field.value)"
+        assert MARKUP in tab.run(f"return document.body.textContent + {typed}") and not tab.all("#injected")
     tab.open("/", size)
     tab.all("a.row")[0].click()
     wait_until(lambda: tab.browser.title.startswith(MARKUP))
@@ -114,10 +83,16 @@ def test_the_chart_leaves_a_gap_where_nothing_was_observed(tab, hub):
     tab.open("/traps/a")
     chart = tab.chart()
     assert chart["Caught"][-10:] == [None, 9, 1, 1, 1, 4, None, None, 0, 3]
-    assert chart["Sum over 7d"][-5:] == [16, None, None, 7, 9]
+    assert chart["Sum over 7d"][-5:] == [
+        16,
+        None,
+        None,
+        7,
+        hub.get("/api/traps/a")["last_7_days"]["whitefly"],
+    ]
     assert set(chart["Threshold"]) == {12} and chart["Hours observed"][-5:-1] == [24, 0, 0, 24]
     assert tab.run(f"return {CHART}.scales.y.max") >= 16
-    assert [one.text for one in tab.all(".events .badge")] == ["Cleared", "Raised"]
+    assert [one.text for one in tab.all("#alerts .badge")] == ["Cleared", "Raised"]
     picture, box = (tab.all(f".snapshot {part}")[0].rect for part in ("image", "rect"))
     assert (box["x"] - picture["x"]) / picture["width"] == pytest.approx(0.1, abs=0.01)
     tab.open("/traps/a?by=week")
@@ -154,7 +129,7 @@ def test_review_by_keyboard(tab, hub):
     expect(whitefly=58, Macrolophus=3, **{"thrips and aphids": 2})
     tab.press("uu")
     expect(whitefly=63)
-    wait_until(lambda: [one.text for one in tab.all(".done b")] == ["whitefly", "debris"])
+    wait_until(lambda: tab.text(".done b") == "whitefly|debris")
 
     tab.press("a", Keys.ENTER, "n")
     wait_until(lambda: len(tab.all(".crop")) == 4)
@@ -174,5 +149,5 @@ def test_review_by_touch_and_a_failure_is_said(tab, hub):
     assert hub.totals()["a"] == {"whitefly": 1}
     hub.close()
     tab.tap(tab.button("Undo"))
-    wait_until(lambda: "Not saved" in tab.all("#toast")[0].text)
+    tab.shows("may not be saved", "#toast")
     assert len(tab.all(".done")) == 2

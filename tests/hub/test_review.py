@@ -1,11 +1,13 @@
 import re
 from datetime import timedelta
+from unittest.mock import ANY
 
 from daemon.brokers import wait_until
 from hub.feeding import CROP, DAY, answering, feed, lived, summary_of
 from trapwatch_core.protocol.messages import COMMANDS, OFFLINE, Correct, Revision
-from trapwatch_hub import commands, labels
+from trapwatch_hub import commands
 from trapwatch_hub.database import utc_now
+from trapwatch_hub.review import verdicts
 
 
 def settled(hub):
@@ -38,7 +40,7 @@ def test_a_trap_that_connects_only_briefly_takes_every_correction(database):
     trap = lived("a", [70])
     feed(database, *trap.events, trap.state(), trap.availability(OFFLINE))
     with database.writing() as db:
-        labels.review(db, [labels.Verdict(catch=number, label="debris") for number in range(1, 71)])
+        verdicts.review(db, [verdicts.Verdict(catch=number, label="debris") for number in range(1, 71)])
         kept = [COMMANDS.validate_json(row.payload) for row in commands.due(db, utc_now())]
     feed(database, *(event for command in kept for event in trap.obey(command)), trap.state())
     assert trap.state().totals == {} and summary_of(database, "a").raised == []
@@ -64,7 +66,7 @@ def test_undo_goes_back_a_step_at_a_time_and_spares_later_work(hub):
     assert hub.totals()["a"] == {"whitefly": 1, "thrips": 1}
     assert hub.post(f"/api/reviews/{second}/undo") == []
     hub.post(f"/api/reviews/{first}/undo")
-    assert hub.get("/api/traps/a/catches") == both
+    assert hub.get("/api/traps/a/catches") == [one | {"version": ANY} for one in both]
 
 
 def test_a_person_wins_when_the_trap_has_used_the_same_version(hub, mosquitto):
@@ -126,7 +128,7 @@ def test_a_bad_review_changes_nothing(either_hub):
         (other | {"label": "a\0", "role": "pest"}, 422, "printable"),
     ]:
         answer = hub.ask("/api/reviews", "POST", {"verdicts": [good, bad]}, Origin=hub.url)
-        assert answer.status == status and why in answer.text
+        assert answer.status == status and why in answer.text and "Value error" not in answer.text
     assert hub.get("/api/traps/a/catches") == before
     assert not hub.get("/api/traps/a")["commands_waiting"]
 
@@ -145,7 +147,7 @@ def test_the_queue_puts_an_alerts_catches_and_then_the_unknowns_first(either_hub
 
     behind = {numbers[id] for id in list(over.catches)[1:]}
     assert set(shown()[:3]) == behind and shown()[3] == numbers[unknown.id]
-    assert sorted(shown() + shown("?skip=60")) == sorted(numbers.values())
+    assert sorted(number for number, _ in hub.get("/api/queue")) == sorted(numbers.values())
     assert shown("?label=unknown") == [numbers[unknown.id]] and len(shown("?trap=over")) == 4
     hub.review([{"number": number} for number in behind], "whitefly")
     assert shown()[0] == numbers[unknown.id] and set(shown("?reviewed=true")) == behind

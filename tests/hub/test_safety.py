@@ -1,16 +1,21 @@
+import asyncio
 import os
 import re
+import ssl
 from contextlib import closing
+from http.client import HTTPSConnection
 
 import psutil
 import pytest
+import trustme
 
-from daemon.brokers import wait_until
+from daemon.brokers import free_port, wait_until
 from hub.feeding import lived
 from hub.servers import Started
 from support import trapwatch
 from trapwatch_core.protocol.broker import BrokerAddress, BrokerError, Login
 from trapwatch_core.protocol.embedded_broker import embedded_broker
+from trapwatch_core.protocol.listening import Password
 from trapwatch_core.protocol.mqtt import Publication, connect
 from trapwatch_edge.tools.demo.simulated_trap import publication_of
 
@@ -68,12 +73,13 @@ def test_every_change_needs_a_same_site_request(hub):
     changes = [
         path.format(trap="a", action="snapshot", number=1) for path in paths if paths[path].keys() != {"get"}
     ]
-    assert len(changes) == 5
+    assert len(changes) >= 20
     body = {"verdicts": [{"catch": 1, "label": "debris"}]}
     for path in changes:
         for headers in (
             {},
             {"Origin": "null"},
+            {"Origin": "http://127.0.0.1:1", "X_Requested_With": "curl"},
             {"Origin": "http://127.0.0.1:1"},
             {"Origin": f"{hub.url}.example"},
             {"Origin": hub.url, "Sec_Fetch_Site": "same-site"},  # another port of this machine
@@ -109,3 +115,64 @@ def test_odd_requests_get_an_answer_and_no_crash(either_hub):
     assert {path: hub.ask(path, Accept="text/html").status for path in answers} == answers
     assert hub.ask("/api/traps/nobody/commands/snapshot", "POST", Origin=hub.url).status == 404
     assert hub.ask("/api/reviews/9999999999999/undo", "POST", Origin=hub.url).status == 404
+
+
+@pytest.mark.parametrize("flag", ["--page-password-file", "--password-file"])
+def test_an_empty_password_file_is_refused(flag, tmp_path):
+    (tmp_path / "empty").write_text("\n")
+    flags = "--broker", "embedded", "--broker-port", 0, "--port", 0, "--db", tmp_path / "hub.db"
+    result = trapwatch("hub", *flags, flag, tmp_path / "empty", env=NO_SECRETS)
+    assert result.returncode == 1 and f"{flag} is empty" in result.stderr
+
+
+def test_the_pages_and_the_embedded_broker_speak_tls(tmp_path):
+    authority, port = trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(ca := str(tmp_path / "ca.pem"))
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "hub.pem")
+    flags = (
+        "--broker",
+        "embedded",
+        "--broker-port",
+        port,
+        "--db",
+        tmp_path / "hub.db",
+        "--tls-cert",
+        tmp_path / "hub.pem",
+    )
+    with Started("hub", *flags, env=NO_SECRETS) as hub:
+        with pytest.raises(BrokerError):
+            connect(BrokerAddress("127.0.0.1", port), "plain")
+        with closing(
+            connect(BrokerAddress("127.0.0.1", port, tls=True), "trap", login=Login(ca_file=ca))
+        ) as link:
+            list(link.publish([publication_of(event) for event in lived("a", [4]).events]))
+        pages = HTTPSConnection(
+            hub.url.removeprefix("https://"), context=ssl.create_default_context(cafile=ca)
+        )
+        with closing(pages):
+            wait_until(
+                lambda: pages.request("GET", "/api/traps") or b'"whitefly":4' in pages.getresponse().read()
+            )
+
+
+def test_guesses_from_one_address_wait_their_turn_and_hold_up_no_other(monkeypatch):
+    events, sleep = [], asyncio.sleep
+
+    async def pause(seconds):
+        events.append(seconds)
+        await sleep(0)
+        events.append("woke")
+
+    async def guess(word, address):
+        if await password.accepts(word, address):
+            events.append(address)
+
+    async def all_at_once():
+        await asyncio.gather(
+            *(guess(b"wrong", "a") for _ in range(5)), guess(b"right", "a"), guess(b"right", "b")
+        )
+
+    password = Password("right")
+    monkeypatch.setattr(asyncio, "sleep", pause)
+    asyncio.run(all_at_once())
+    assert events == [0.25, "b", "woke", 0.5, "woke", 1, "woke", 2, "woke", 2, "woke", "a"]

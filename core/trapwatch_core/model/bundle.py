@@ -101,6 +101,15 @@ class Manifest(BaseModel):
     classifier: ClassifierPart
     checksums: dict[str, str] = {}  # SHA-256 by file name
 
+    def parts(self) -> list[Part]:
+        return [self.finder, *filter(None, [self.finder.verifier]), *self.classifier.with_bases()]
+
+    def files_to_run(self) -> list[str]:
+        """All but those that are only for more training."""
+        spare = {part.weights for part in self.parts()}
+        spare |= {part.head.examples for part in self.classifier.with_bases() if part.head}
+        return [name for name in self.finder.file_names() + self.classifier.file_names() if name not in spare]
+
 
 @dataclass(frozen=True)
 class Bundle:
@@ -113,7 +122,7 @@ class Bundle:
         # Keys that a bundle does not use are left out, so that an old one keeps its id.
         unused = {"finder": {"fast"}} if self.manifest.finder.verifier else {}
         unused |= {} if self.manifest.classifier.head else {"classifier": {"head", "base"}}
-        return f"{self.manifest.name}-{_checksum(self.manifest.model_dump_json(exclude=unused).encode())[:8]}"
+        return f"{self.manifest.name}-{checksum(self.manifest.model_dump_json(exclude=unused).encode())[:8]}"
 
     @classmethod
     def open(cls, path: Path | str | None = None) -> "Bundle":
@@ -126,7 +135,7 @@ class Bundle:
                     raise TrapwatchError(f"{path}: unpacks to more than {MAX_BYTES // 2**30} GiB")
                 if size > _MAX_GROWTH * path.stat().st_size:
                     raise TrapwatchError(f"{path}: unpacks to more than {_MAX_GROWTH} times its size")
-                manifest = _read_manifest(_unpack(archive, _MANIFEST, _MAX_MANIFEST_BYTES), path)
+                manifest = read_manifest(_unpack(archive, _MANIFEST, _MAX_MANIFEST_BYTES), path)
                 names = manifest.finder.file_names() + manifest.classifier.file_names()
                 files = {name: _unpack(archive, name, MAX_BYTES) for name in names}
         except ValidationError as error:
@@ -137,20 +146,21 @@ class Bundle:
             raise TrapwatchError(f"{path}: cannot read this bundle: {error.strerror}") from error
         except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError) as error:
             raise TrapwatchError(f"{path}: damaged, or not a bundle: {error}") from error
+        return cls.checked(manifest, files, path)
+
+    @classmethod
+    def checked(cls, manifest: Manifest, files: dict[str, bytes], origin: object) -> "Bundle":
         for name, content in files.items():
-            if manifest.checksums.get(name) != _checksum(content):
-                raise TrapwatchError(f"{path}: damaged bundle: {name} does not match its checksum")
-        for part in filter(
-            None, (manifest.finder, manifest.finder.verifier, *manifest.classifier.with_bases())
-        ):
-            for name in part.graphs.values():
-                if _EXTERNAL_DATA in files[name]:
-                    raise TrapwatchError(f"{path}: {name} refers to a file outside the bundle")
+            if manifest.checksums.get(name) != checksum(content):
+                raise TrapwatchError(f"{origin}: damaged bundle: {name} does not match its checksum")
+        for name in (name for part in manifest.parts() for name in part.graphs.values()):
+            if _EXTERNAL_DATA in files[name]:
+                raise TrapwatchError(f"{origin}: {name} refers to a file outside the bundle")
         return cls(manifest, files)
 
     def save(self, path: Path, mode: int = 0o666) -> None:
         """Write it in one step, so that a trap never reads half a bundle."""
-        checksums = {name: _checksum(content) for name, content in self.files.items()}
+        checksums = {name: checksum(content) for name, content in self.files.items()}
         manifest = self.manifest.model_copy(update={"checksums": checksums}).model_dump_json(indent=2)
         path.parent.mkdir(parents=True, exist_ok=True)
         packed = io.BytesIO()
@@ -178,7 +188,7 @@ def _unpack(archive: zipfile.ZipFile, name: str, most: int) -> bytes:
         return file.read(min(entry.file_size, most))
 
 
-def _read_manifest(content: bytes, path: Path) -> Manifest:
+def read_manifest(content: bytes, path: object) -> Manifest:
     fields = json.loads(content)
     version = fields.get("format") if isinstance(fields, dict) else None
     if isinstance(version, int) and version > FORMAT:
@@ -186,5 +196,5 @@ def _read_manifest(content: bytes, path: Path) -> Manifest:
     return Manifest.model_validate(fields)
 
 
-def _checksum(content: bytes) -> str:
+def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()

@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-import secrets
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from socket import socket
+from ssl import SSLContext
 from typing import Any
 
 from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
@@ -19,7 +19,7 @@ from amqtt.session import Session
 
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.protocol.broker import PASSWORD_VARIABLE, BrokerAddress
-from trapwatch_core.protocol.listening import LOOPBACK, listen
+from trapwatch_core.protocol.listening import LOOPBACK, Certificate, Password, listen
 
 _REACHED_AT = {"0.0.0.0": LOOPBACK, "::": "::1"}
 _LARGEST_PACKET = 16 * 2**20
@@ -33,9 +33,13 @@ class SharedPassword(BaseAuthPlugin):  # type: ignore[misc]
     class Config:
         password: str = field(default="", repr=False)
 
+    @cached_property
+    def _password(self) -> Password:
+        return Password(self.config.password)
+
     async def authenticate(self, *, session: Session) -> bool:
-        wanted = self.config.password.encode()
-        return not wanted or secrets.compare_digest((session.password or "").encode(), wanted)
+        given = (session.password or "").encode()
+        return not self.config.password or await self._password.accepts(given, str(session.remote_address))
 
 
 class _Reader(StreamReaderAdapter):  # type: ignore[misc]
@@ -56,17 +60,26 @@ class _Reader(StreamReaderAdapter):  # type: ignore[misc]
 
 @contextmanager
 def embedded_broker(
-    host: str = LOOPBACK, port: int = 0, password: str | None = None
+    host: str = LOOPBACK, port: int = 0, password: str | None = None, certificate: Certificate | None = None
 ) -> Iterator[BrokerAddress]:
-    """Yields the address for clients on this machine. Port 0 takes a free one."""
+    """Yields the address for clients on this machine. Port 0 takes a free one.
+
+    With a certificate, `port` takes only TLS. That certificate need not be for localhost, so the address that
+    is yielded is then a second one, on loopback.
+    """
     logging.getLogger("amqtt").setLevel(logging.CRITICAL)  # it logs a traceback for many a lost client
     started, stop = threading.Event(), threading.Event()
-    with (
-        listen(host, port, password, f"give --password-file, or set {PASSWORD_VARIABLE}") as listener,
-        ThreadPoolExecutor(1) as thread,
-    ):
-        address = BrokerAddress(_REACHED_AT.get(host, host), listener.getsockname()[1])
-        serving = thread.submit(asyncio.run, _serve(listener, password or "", started, stop))
+    with ExitStack() as stack:
+        listener = stack.enter_context(
+            listen(host, port, password, f"give --password-file, or set {PASSWORD_VARIABLE}")
+        )
+        listeners = [(listener, certificate.context() if certificate else None)]
+        if certificate:
+            listeners.append((stack.enter_context(listen(LOOPBACK, 0)), None))
+        host, port = listeners[-1][0].getsockname()[:2]
+        address = BrokerAddress(_REACHED_AT.get(host, host), port)
+        thread = stack.enter_context(ThreadPoolExecutor(1))
+        serving = thread.submit(asyncio.run, _serve(listeners, password or "", started, stop))
         serving.add_done_callback(lambda _: started.set())
         try:
             started.wait()
@@ -77,7 +90,12 @@ def embedded_broker(
             stop.set()
 
 
-async def _serve(listener: socket, password: str, started: threading.Event, stop: threading.Event) -> None:
+async def _serve(
+    listeners: list[tuple[socket, SSLContext | None]],
+    password: str,
+    started: threading.Event,
+    stop: threading.Event,
+) -> None:
     broker = Broker(
         {
             "listeners": {"default": {"type": "external"}},
@@ -86,10 +104,11 @@ async def _serve(listener: socket, password: str, started: threading.Event, stop
     )
     asyncio.get_running_loop().set_exception_handler(_log_unless_timeout)
     await broker.start()
-    server = await asyncio.start_server(partial(_welcome, broker), sock=listener)
+    servers = [await asyncio.start_server(partial(_welcome, broker), sock=x, ssl=tls) for x, tls in listeners]
     started.set()
     await asyncio.to_thread(stop.wait)
-    server.close()
+    for server in servers:
+        server.close()
     await broker.shutdown()
 
 

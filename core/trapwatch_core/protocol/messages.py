@@ -7,9 +7,14 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter
 
+from trapwatch_core.model.labels import LabelEdits
+
 SCHEMA_VERSION = 1
 DEFAULT_PREFIX = "trapwatch"
 MAX_PAYLOAD_BYTES = 256 * 1024  # a trap sends nothing larger, and a hub takes nothing larger
+PIECE_BYTES = 32 * 1024  # of a file: small enough for a slow link, and for any broker
+LARGEST_PHOTO = 128 * 2**20
+PERSON = "person"  # the model of a catch that someone added
 # This one topic carries a bare word instead of JSON, which is what home automation systems expect.
 AVAILABILITY, ONLINE, OFFLINE = "availability", "online", "offline"
 
@@ -19,6 +24,9 @@ def _in_utc(time: datetime) -> datetime:
 
 
 UtcTime = Annotated[AwareDatetime, AfterValidator(_in_utc)]
+Box = tuple[int, int, int, int]
+Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]  # a file's SHA-256, which is its name
+Pose = Annotated[list[float], Field(min_length=9, max_length=9)]  # 3 x 3, from a liner's first frame to this
 
 
 def topic_for(prefix: str, trap: str, kind: str) -> str:
@@ -71,10 +79,11 @@ class Catch(Event):
     label: str
     role: str
     confidence: float
-    box: tuple[int, int, int, int]
+    box: Box
     liner: int
     model: str
     crop: str  # a JPEG, in base64
+    crop_box: Box | None = None  # where the insect is in it; None if it has no margin
     arrived_after: UtcTime | None
 
 
@@ -141,6 +150,8 @@ class RuleState(BaseModel):
     threshold: int
     window: str
     raised: bool
+    source: Literal["file", "hub", "default"] = "file"
+    idle: bool = False  # the model cannot name what it counts
 
 
 class Health(BaseModel):
@@ -153,6 +164,22 @@ class Health(BaseModel):
     camera_restarts: int = 0  # in this run
     is_unsure: bool = False  # the finder doubted most of what it saw in the last frame
     date_warning: str | None = None  # about a photo of the last week with no date, or a distrusted one
+    rules_problem: str | None = None  # why an edit of the settings file was not taken
+
+
+class Wanted(BaseModel):
+    file: Digest
+    offset: int = Field(ge=0)
+
+
+class Orders(BaseModel):
+    """How far the trap is with what its hub has signed."""
+
+    key: str | None  # the hub_key in its settings
+    serial: int = 0  # of the order in force
+    refusal: str | None = None  # why it would not take the latest order, or the model in it
+    wanted: Wanted | None = None  # the next piece of that model
+    bytes_left: int = 0
 
 
 class State(Message):
@@ -176,12 +203,19 @@ class State(Message):
     latitude: float | None = None
     longitude: float | None = None
     commands_done: list[str] = []  # the ids of the latest commands, carried out or refused
+    model_labels: list[str] | None = None  # those of `roles` that the model can give
+    labels_version: int | None = None  # of the last `labels` command
+    lure_since: UtcTime | None = None
+    quiet_seconds: float | None = None  # how long it usually stays away; None for one that stays connected
+    orders: Orders | None = None
+    photos_sent: list[Digest] = []  # the oldest that no receiver has confirmed
 
 
 class LabelledBox(BaseModel):
-    box: tuple[int, int, int, int]
+    box: Box
     label: str
     role: str
+    catch: str | None = None  # its id, once it is counted
 
 
 class Snapshot(Message):
@@ -191,6 +225,15 @@ class Snapshot(Message):
     width: int  # of the frame, in whose pixels the boxes are
     height: int
     boxes: list[LabelledBox]
+
+
+class PhotoPiece(Message):
+    kind = "photo"
+
+    file: Digest
+    size: int = Field(gt=0, le=LARGEST_PHOTO)
+    offset: int = Field(ge=0)
+    data: str  # in base64
 
 
 class Command(Message):
@@ -208,6 +251,19 @@ class Resend(Command):
     to_seq: int | None = Field(default=None, ge=1, lt=2**63)  # inclusive; None for all that follow
 
 
+class Addition(BaseModel):
+    """Where on a liner's photo someone found an insect that the trap had missed."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    epoch: str
+    liner: int = Field(ge=1, lt=2**63)
+    time: UtcTime
+    box: Box
+    pose: Pose
+    neighbours: dict[str, Box]  # catches in that photo, by id
+
+
 class Correct(Command):
     """Answered by a revision, unless a correction with this version or a higher one came before."""
 
@@ -216,6 +272,7 @@ class Correct(Command):
     label: str = Field(min_length=1, max_length=100)
     role: Literal["pest", "beneficial", "other", "debris"]  # used if the trap does not know the label
     version: int = Field(ge=1, lt=2**63)
+    added: Addition | None = None  # with it, a catch that the trap does not have is made
 
 
 class LinerChanged(Command):
@@ -232,8 +289,51 @@ class TakeSnapshot(Command):
     action: Literal["snapshot"] = "snapshot"
 
 
+class TakePhoto(Command):
+    action: Literal["photo"] = "photo"
+
+
+class EditLabels(Command):
+    action: Literal["labels"] = "labels"
+    edits: LabelEdits
+
+
+class SignedOrder(Command):
+    action: Literal["order"] = "order"
+    order: str  # JSON
+    signature: str  # of that text, in base64
+
+
+class Transfer(Command):
+    """An answer to the trap's state. It is harmless twice, so its id is not kept."""
+
+    file: Digest
+
+
+class ModelPiece(Transfer):
+    action: Literal["piece"] = "piece"
+    offset: int = Field(ge=0)
+    data: str  # in base64
+    is_last: bool  # of this answer: the trap then asks for more
+
+
+class PhotoReceipt(Transfer):
+    action: Literal["receipt"] = "receipt"
+    resend_from: int | None = Field(default=None, ge=0)  # None: all of it has come
+
+
 AnyCommand = Annotated[
-    Resend | Correct | LinerChanged | LureChanged | TakeSnapshot, Field(discriminator="action")
+    Resend
+    | Correct
+    | LinerChanged
+    | LureChanged
+    | TakeSnapshot
+    | TakePhoto
+    | EditLabels
+    | SignedOrder
+    | ModelPiece
+    | PhotoReceipt,
+    Field(discriminator="action"),
 ]
 COMMANDS: TypeAdapter[AnyCommand] = TypeAdapter(AnyCommand)
 EVENTS: tuple[type[Event], ...] = (Catch, Revision, Alert, Observation, Liner)

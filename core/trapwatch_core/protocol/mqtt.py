@@ -114,7 +114,7 @@ class Connection:
             manual_ack=session_seconds > 0,
         )
         # No callback refers to self: paho closes its last sockets only when the client is freed.
-        client.on_connect = lambda _client, _data, _flags, reason, limits: answers.put((reason, limits))
+        client.on_connect = lambda _client, _data, flags, reason, limits: answers.put((reason, limits, flags))
         client.on_publish = lambda _client, _data, mid, reason, _props: answers.put((mid, reason))
         client.on_subscribe = lambda _client, _data, mid, reasons, _props: answers.put((mid, reasons[0]))
         client.on_message = lambda _client, _data, message: inbox.put(message)
@@ -150,12 +150,13 @@ class Connection:
 
     def _await_welcome(self, login: Login) -> None:
         try:
-            reason, limits = self._next_answer()
+            reason, limits, flags = self._next_answer()
         except HungUpError as error:
             guess = "a client certificate that it trusts" if self.address.tls else "mqtts://"
             raise HungUpError(f"{error}; it may want {guess}") from None
         if reason.is_failure:
             raise _RefusedError(self.address, reason, login)
+        self.has_session: bool = flags.session_present  # if not, the broker kept nothing for us
         self._largest_packet = getattr(limits, "MaximumPacketSize", 2**28)
         self._most_in_flight = min(getattr(limits, "ReceiveMaximum", MOST_IN_FLIGHT), MOST_IN_FLIGHT)
 

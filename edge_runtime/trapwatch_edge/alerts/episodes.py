@@ -1,13 +1,15 @@
 """Raises one alert for each episode of a rule, and clears it. All of it is in the caller's transaction."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from trapwatch_core.model.labels import LabelEdits
 from trapwatch_core.protocol.messages import Alert, RuleState
+from trapwatch_core.protocol.rules import RuleSettings
 from trapwatch_core.protocol.windows import parse_window
-from trapwatch_edge.alerts.rules import Rule, default_rules, resolve_rules
+from trapwatch_edge.alerts.rules import Rule, resolve_rules, with_overrides
 from trapwatch_edge.storage import Ledger
 from trapwatch_edge.trap_settings import TrapSettings
 
@@ -25,28 +27,42 @@ class _Standing(NamedTuple):
 
     @property
     def is_reached(self) -> bool:
-        return self.state.count >= self.state.threshold
+        """With no beneficial that the model can name, a ratio would always be too high."""
+        return self.state.count >= self.state.threshold and not (
+            self.state.idle and self.state.type == "ratio"
+        )
 
 
 class Alerts:
-    def __init__(self, settings: TrapSettings, roles: Mapping[str, str], ledger: Ledger) -> None:
-        """Raises TrapwatchError if the rules do not fit these roles."""
-        self._rules = resolve_rules(settings.rules, roles)
-        self._has_defaults = not settings.rules
-        self._zone = settings.zone
-        self._model_roles = roles
-        self._ledger = ledger
+    def __init__(
+        self,
+        settings: TrapSettings,
+        hub_rules: Sequence[RuleSettings],
+        roles: Mapping[str, str],
+        ledger: Ledger,
+    ) -> None:
+        """`roles` are by the model's own labels."""
+        self._settings, self._hub_rules, self._ledger = settings, hub_rules, ledger
+        self._edits = ledger.note(LabelEdits)
+        self.model_roles = self._edits.apply_to_roles(roles)
 
     def roles(self) -> dict[str, str]:
         """Also of labels that a person, or an earlier model, gave to a catch."""
-        others = self._ledger.catches.roles().items()
-        return {
-            **self._model_roles,
-            **{label: role for label, role in others if label not in self._model_roles},
+        others = self._edits.apply_to_roles(
+            with_overrides(self._ledger.catches.roles(), self._settings.roles)
+        )
+        return self.model_roles | {
+            label: role for label, role in others.items() if label not in self.model_roles
         }
 
-    def check(self, now: datetime, waiting: Callable[[], Counter[str]]) -> None:
-        """`waiting` gives the insects that the next frame will probably confirm."""
+    def _rules(self) -> list[Rule]:
+        return resolve_rules(self._settings.rules, self._hub_rules, self.roles(), self._edits)
+
+    def check(self, now: datetime, waiting: Callable[[], Counter[str]], told: datetime | None = None) -> None:
+        """`waiting` gives the insects that the next frame will probably confirm.
+
+        `now` is the time of the last frame. `told` is that of a command, and dates what it clears.
+        """
         self._end_seasons(now)
         standings = list(self._standings(now))
         if self._follow_edits(standings, now):
@@ -57,12 +73,12 @@ class Alerts:
         is_ending = any(not one.is_reached for one in changed)
         held = {one.key for one in self._standings(now, waiting()) if one.is_reached} if is_ending else set()
         for key, state, message in changed:
-            fields = state.model_dump(exclude={"raised"})
+            fields = state.model_dump(exclude={"raised", "source", "idle"})
             if key not in raised:
                 self._ledger.add_alert(key, now, state="raised", message=message, **fields)
             elif key not in held:
                 fields["rule"] = raised[key].rule  # its name before any edit, by which receivers know it
-                self._ledger.add_alert(key, now, state="cleared", message=message, **fields)
+                self._ledger.add_alert(key, max(told or now, now), state="cleared", message=message, **fields)
 
     def states(self, now: datetime) -> list[RuleState]:
         """An outbreak's threshold moves with the catch, so it is shown only while it is raised."""
@@ -71,9 +87,9 @@ class Alerts:
     def _end_seasons(self, now: datetime) -> None:
         """A new season's first catch is news, even if no frame between the two seasons showed none."""
         raised = self._ledger.open_alerts()
-        for rule in self._rules:
+        for rule in self._rules():
             if rule.settings.type == "first" and (alert := raised.get(rule.key)):
-                start = rule.season_start(now, self._zone) + timedelta.resolution
+                start = rule.season_start(now, self._settings.zone) + timedelta.resolution
                 if alert.time < start:
                     ended = {
                         "state": "cleared",
@@ -101,9 +117,9 @@ class Alerts:
 
     def _standings(self, now: datetime, extra: Counter[str] | None = None) -> Iterator[_Standing]:
         raised, roles, catches = self._ledger.open_alerts(), self.roles(), self._ledger.catches
-        for rule in default_rules(roles) if self._has_defaults else self._rules:
+        for rule in self._rules():
             if rule.settings.type == "first":
-                counts = Counter(catches.between(rule.season_start(now, self._zone), now))
+                counts = Counter(catches.between(rule.season_start(now, self._settings.zone), now))
             else:
                 counts = Counter(catches.in_window(parse_window(rule.settings.window), now))
             counts.update(extra)
@@ -116,9 +132,11 @@ class Alerts:
                 threshold=rule.threshold(counts, roles),
                 window=rule.window,
                 raised=rule.key in raised,
+                source=rule.source,
+                idle=rule.is_idle(self.model_roles),
             )
             yield _Standing(rule.key, state, rule.message(counts, roles))
-            if self._has_defaults and (first := raised.get(rule.key)):
+            if rule.source == "default" and (first := raised.get(rule.key)):
                 yield self._outbreak(rule, state, now, now - first.time, f"{rule.key}, outbreak" in raised)
 
     def _outbreak(

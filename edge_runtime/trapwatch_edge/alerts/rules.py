@@ -5,14 +5,17 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
 from functools import cached_property
+from typing import Literal
 
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.bundle import UNKNOWN
-from trapwatch_core.model.labels import known_spelling
+from trapwatch_core.model.labels import LabelEdits, known_spelling
+from trapwatch_core.protocol.rules import RuleSettings
 from trapwatch_core.protocol.windows import parse_window
-from trapwatch_edge.trap_settings import RuleSettings
+from trapwatch_edge.trap_settings import TrapSettings
 
 _DEFAULT_WINDOW = "7d"
+Source = Literal["file", "hub", "default"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,16 @@ class Rule:
     label: str | None  # None: every label with the role, counted together
     role: str
     beneficial: str | None = None
+    source: Source = "file"
+
+    def is_idle(self, model_roles: Mapping[str, str]) -> bool:
+        """Whether the model cannot name what it counts, or what it weighs that against."""
+        subjects = [
+            (self.label, self.role),
+            *[(self.beneficial, "beneficial")] * (self.settings.type == "ratio"),
+        ]
+        counted = {label: role for label, role in model_roles.items() if role != "debris"}
+        return not all(label in counted if label else role in counted.values() for label, role in subjects)
 
     @property
     def subject(self) -> str:
@@ -92,40 +105,55 @@ def _count(label: str | None, role: str, counts: Mapping[str, int], roles: Mappi
     return counts.get(label, 0) if label else sum(counts[name] for name in counts if roles.get(name) == role)
 
 
-def resolve_roles(of_model: Mapping[str, str], overrides: Mapping[str, str]) -> dict[str, str]:
-    return {**of_model, **{_label_in(of_model, label, "roles"): role for label, role in overrides.items()}}
+def with_overrides(roles: Mapping[str, str], overrides: Mapping[str, str]) -> dict[str, str]:
+    known = {known_spelling(label, roles): role for label, role in overrides.items()}
+    return {label: known.get(label, role) for label, role in roles.items()}
 
 
-def resolve_rules(settings: Sequence[RuleSettings], roles: Mapping[str, str]) -> list[Rule]:
-    """Tie the rules to a model's labels. One that could never fire is an error."""
-    if not settings:
-        return default_rules(roles)
-    rules = []
-    for setting in settings:
-        label, role = _subject(
-            UNKNOWN if setting.type == "unknown-surge" else setting.label, setting.role, roles
-        )
-        helper = _subject(setting.beneficial, "beneficial", roles)[0] if setting.type == "ratio" else None
-        rules.append(Rule(setting, label, role, helper))
+def resolve_rules(
+    of_file: Sequence[RuleSettings],
+    of_hub: Sequence[RuleSettings],
+    roles: Mapping[str, str],
+    edits: LabelEdits,
+) -> list[Rule]:
+    """Tie the rules to a trap's labels. The hub's replace the trap's own of that type and subject."""
+
+    def spelt(label: str | None) -> str | None:
+        return label and (known_spelling(edits.name_of(label), roles) or edits.name_of(label))
+
+    def resolved(setting: RuleSettings, source: Source) -> Rule:
+        label = spelt(UNKNOWN if setting.type == "unknown-surge" else setting.label)
+        role = roles.get(label, "pest") if label else str(setting.role)
+        return Rule(setting, label, role, spelt(setting.beneficial), source)
+
+    pests = (label for label, role in roles.items() if role == "pest")
+    own = [resolved(setting, "file") for setting in of_file] or [
+        resolved(RuleSettings(label=label, count=1, window=_DEFAULT_WINDOW), "default") for label in pests
+    ]
+    given = [resolved(setting, "hub") for setting in of_hub]
+    taken = {(rule.settings.type, rule.subject) for rule in given}
+    rules = [rule for rule in own if (rule.settings.type, rule.subject) not in taken] + given
     return list({rule.key: rule for rule in rules}.values())
 
 
-def default_rules(roles: Mapping[str, str]) -> list[Rule]:
-    pests = (label for label, role in roles.items() if role == "pest")
-    return [
-        Rule(RuleSettings(label=label, count=1, window=_DEFAULT_WINDOW), label, "pest") for label in pests
-    ]
+def check_labels(settings: TrapSettings, known: Mapping[str, str]) -> None:
+    """A role or a rule that could never apply is an error, unless a hub may yet send its model."""
+    if settings.hub_key:
+        return
+    for label in settings.roles:
+        _label_in(known, label, "roles")
+    roles = with_overrides(known, settings.roles)
+    for rule in settings.rules:
+        _check_subject(UNKNOWN if rule.type == "unknown-surge" else rule.label, rule.role, roles)
+        if rule.type == "ratio":
+            _check_subject(rule.beneficial, "beneficial", roles)
 
 
-def _subject(label: str | None, role: str | None, roles: Mapping[str, str]) -> tuple[str | None, str]:
-    if label is None:
-        if role is None or role not in roles.values():
-            raise TrapwatchError(f"rules: no label of this model has the role {role!r}")
-        return None, role
-    label = _label_in(roles, label, "rules")
-    if roles[label] == "debris":
+def _check_subject(label: str | None, role: str | None, roles: Mapping[str, str]) -> None:
+    if label is None and role not in roles.values():
+        raise TrapwatchError(f"rules: no label of this model has the role {role!r}")
+    if label and roles[label := _label_in(roles, label, "rules")] == "debris":
         raise TrapwatchError(f"rules: {label!r} has the role debris, and so is never counted")
-    return label, roles[label]
 
 
 def _label_in(labels: Collection[str], wanted: str, section: str) -> str:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import simplejpeg
 from PIL import Image
 
 from trapwatch_core.arrays import Boxes, Pixels
+from trapwatch_core.vision.crops import with_margin
 from trapwatch_core.vision.photos import Photo
 
-CROP_SIDE = 96
 _LARGE_FRAME = 6_000_000  # pixels; a larger one is kept at half its size
 
 
@@ -38,11 +39,18 @@ class Region:
         x0, y0, x1, y1 = self.edges
         return (x1 - x0) * (y1 - y0)
 
-    def crop(self, box: Boxes) -> str:
-        """With no margin, as the classifier's crops are cut, so that it can be trained on."""
-        x0, y0, x1, y1 = np.rint((box - self.edges[:2] * 2) / self.shrink).astype(int).clip(0).tolist()
-        x0, y0 = min(x0, self.pixels.shape[1] - 1), min(y0, self.pixels.shape[0] - 1)
-        return small_jpeg(self.pixels[y0 : max(y1, y0 + 1), x0 : max(x1, x0 + 1)], CROP_SIDE)
+    def crop(self, photo: Photo, box: Boxes) -> tuple[str, tuple[int, int, int, int]]:
+        """At full detail, with a margin, in base64; and the insect's box in it."""
+        x0, y0, x1, y1 = self.edges
+        jpeg, inner = with_margin(photo.pixels()[y0:y1, x0:x1], box - (x0, y0, x0, y0))
+        return base64.b64encode(jpeg).decode(), inner
+
+    def full_jpeg(self, photo: Photo) -> bytes:
+        """The whole frame at full detail, black outside the region."""
+        x0, y0, x1, y1 = self.edges
+        margins = (y0, photo.height - y1), (x0, photo.width - x1), (0, 0)
+        pixels = np.pad(photo.pixels()[y0:y1, x0:x1], margins) if np.any(margins) else photo.pixels()
+        return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), 88, colorsubsampling="420"))
 
     def in_black_frame(self) -> Pixels:
         """The whole frame, black outside the region."""

@@ -1,11 +1,13 @@
 """Takes the outbox and the retained topics to the broker, and brings back commands."""
 
+import base64
 import logging
 import math
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime, timezone
 from functools import partial
 
 from paho.mqtt.client import MQTTMessage
@@ -23,6 +25,7 @@ from trapwatch_core.protocol.messages import (
     Catch,
     Command,
     Message,
+    PhotoPiece,
     State,
     topic_for,
 )
@@ -32,6 +35,7 @@ from trapwatch_edge.mqtt.home_assistant import discovery
 from trapwatch_edge.mqtt.link import Link
 from trapwatch_edge.settings import Settings
 from trapwatch_edge.storage.outbox import Outbox, Row
+from trapwatch_edge.storage.photos import PhotoOutbox
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +47,18 @@ _MOST_BREAKS_IN_A_ROW = 20
 
 class Publisher:
     def __init__(
-        self, address: BrokerAddress, settings: Settings, outbox: Outbox, state: Callable[[], State]
+        self,
+        address: BrokerAddress,
+        settings: Settings,
+        outbox: Outbox,
+        photos: PhotoOutbox,
+        state: Callable[[], State],
     ) -> None:
         settings.login.check(address)
         self._address = address
         self._settings = settings
         self._outbox = outbox
+        self._photos = photos
         self._state = state
         self._topic = partial(topic_for, settings.topic_prefix, outbox.trap)
         self._will = Publication(self._topic(AVAILABILITY), OFFLINE, retain=True)
@@ -77,8 +87,16 @@ class Publisher:
     def problem(self) -> str | None:
         if self._link.problem:
             return str(self._link.problem)
-        refused = self._backoff.describe()
+        # A broker that was set up for counts alone has not failed by refusing photos.
+        refused = [
+            one for one in self._backoff.describe() if not one.startswith(f"{self._topic(PhotoPiece.kind)}:")
+        ]
         return f"the broker at {self._address} refused {', '.join(refused)}" if refused else None
+
+    @property
+    def has_session(self) -> bool:
+        """Whether the broker knew this trap when it last connected."""
+        return bool(self._greeted and self._greeted.has_session)
 
     def refresh_state(self, within: float = 0) -> None:
         self._state_due = min(self._state_due, time.monotonic() + within)
@@ -115,12 +133,12 @@ class Publisher:
                 if breaks == _MOST_BREAKS_IN_A_ROW or not isinstance(error, HungUpError):
                     raise
 
-    def commands(self) -> Iterator[AnyCommand]:
+    def commands(self, patience: float = 0) -> Iterator[AnyCommand]:
         """Those that have arrived. The broker keeps each until the caller has come back for the next."""
         connection = self._link.current()
         with suppress(BrokerError):
-            while connection and (message := self._command_in_hand or connection.receive(0)):
-                self._command_in_hand = message
+            while connection and (message := self._command_in_hand or connection.receive(patience)):
+                self._command_in_hand, patience = message, 0
                 if command := self._command_in(message):
                     yield command
                 connection.acknowledge(message)
@@ -163,6 +181,29 @@ class Publisher:
             self._send_one(connection, self._retained[topic])
             self._unsent.remove(topic)
         self._link.proved_good()
+        if self._drained_at == last_seq and self._send_photos(connection, deadline):
+            self._send_state(connection)
+
+    def _send_photos(self, connection: Connection, deadline: float) -> bool:
+        """Last, and a piece at a time, so that nothing waits long. Returns whether one was finished."""
+        is_finished = False
+        while time.monotonic() < deadline and (waiting := self._photos.next_piece()):
+            photo, data = waiting
+            fields = {
+                "file": photo.file,
+                "size": photo.size,
+                "offset": photo.sent,
+                "data": base64.b64encode(data),
+            }
+            piece = PhotoPiece.model_validate(
+                {"trap": self._outbox.trap, "time": datetime.now(timezone.utc), **fields}
+            )
+            message = Publication(self._topic(piece.kind), piece.to_json())
+            if self._backoff.apply_to(message) or not list(self._send(connection, [message])):
+                break
+            self._photos.go_on_from(photo.file, photo.sent + len(data))
+            is_finished |= photo.sent + len(data) >= photo.size
+        return is_finished
 
     def _greet(self, connection: Connection) -> None:
         if not self._greeted:

@@ -3,8 +3,10 @@
 import socket
 from datetime import datetime, timedelta
 
+from trapwatch_core.model.labels import LabelEdits
 from trapwatch_core.protocol.messages import Health, State
 from trapwatch_edge.alerts.episodes import Alerts
+from trapwatch_edge.alerts.maintenance import Lure
 from trapwatch_edge.inference.recogniser import Recogniser
 from trapwatch_edge.storage import Ledger
 from trapwatch_edge.storage.coverage import Coverage
@@ -51,5 +53,8 @@ def state_of(
         timezone=settings.zone_name,
         latitude=settings.latitude,
         longitude=settings.longitude,
+        model_labels=list(alerts.model_roles),
+        labels_version=ledger.note(LabelEdits).version,
+        lure_since=ledger.note(Lure).since,
         commands_done=ledger.latest_commands(),
     )

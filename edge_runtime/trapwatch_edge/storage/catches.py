@@ -2,32 +2,36 @@
 
 import sqlite3
 from collections import Counter
+from collections.abc import Callable
 from datetime import datetime, timedelta
 
+from trapwatch_core.model.labels import LabelEdits
 from trapwatch_core.protocol.messages import Catch, Revision
+from trapwatch_core.protocol.windows import slack_of
 from trapwatch_edge.capture.clock import Jump
 from trapwatch_edge.storage.database import TICK, ticks
 from trapwatch_edge.storage.outbox import Outbox
 from trapwatch_edge.tracking.state import Caught, Revised
 
 _DAY = timedelta(days=1) // TICK
-_MOST_EARLY = timedelta(hours=12)
 _BYTES = ("picture_bytes", 0, "")
 
 
 class Catches:
-    def __init__(self, database: sqlite3.Connection, outbox: Outbox) -> None:
+    def __init__(self, database: sqlite3.Connection, outbox: Outbox, edits: Callable[[], LabelEdits]) -> None:
         self._run = database.execute
         self._outbox = outbox
+        self._edits = edits
 
     def add(self, event: Caught) -> None:
-        sighting, label = event.sighting, event.label
+        name, role = self._edits().apply(event.label.label, event.label.role)
+        sighting, label = event.sighting, event.label.model_copy(update={"label": name, "role": role})
         catch = self._outbox.add(Catch, liner=event.liner, **dict(sighting), **dict(label))
         times = ticks(catch.time), catch.arrived_after and ticks(catch.arrived_after)
         self._run(
             "INSERT INTO catches (seq, id, liner, time, arrived_after, label, picture_bytes) "
             "VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (catch.seq, catch.id, event.liner, *times, label.label, len(catch.crop)),
+            (catch.seq, catch.id, event.liner, *times, None if role == "debris" else name, len(catch.crop)),
         )
         self._keep_role(label.label, label.role)
         self._tally(catch.seq, +1)
@@ -37,7 +41,8 @@ class Catches:
         """The tracker has changed its mind. A label that a person gave stays."""
         seq, version, corrected = self._versions(event.catch)
         label, role = (event.label.label, event.label.role) if event.label else ("debris", "debris")
-        if not corrected:
+        label, role = self._edits().apply(label, role)
+        if not corrected and self.label_of(event.catch) != (None if role == "debris" else label):
             self._relabel(
                 seq, now, catch=event.catch, label=label, role=role, version=version + 1, reason=event.reason
             )
@@ -45,11 +50,30 @@ class Catches:
     def correct(self, catch_id: str, label: str, role: str, version: int, now: datetime) -> None:
         """A person's label, unless a later one has come. Raises KeyError for a catch that is not here."""
         seq, current, corrected = self._versions(catch_id)
+        label, role = self._edits().apply(label, role)
         if version > corrected:
             self._run("UPDATE catches SET corrected = ? WHERE seq = ?", (version, seq))
             # The tracker may have used this version while the correction was on its way.
             versions = {"version": max(version, current + 1), "correction": version}
             self._relabel(seq, now, catch=catch_id, label=label, role=role, **versions)
+
+    def has(self, catch_id: str) -> bool:
+        return bool(self._run("SELECT 1 FROM catches WHERE id = ?", (catch_id,)).fetchone())
+
+    def is_corrected(self, catch_id: str) -> bool:
+        return bool(self._versions(catch_id)[2])
+
+    def follow_edits(self, now: datetime) -> None:
+        """Rename the catches whose label the farm has renamed, also those that a person labelled."""
+        edits, query = self._edits(), "SELECT seq, id, version FROM catches WHERE label = ?"
+        for old, old_role in self.roles().items():
+            label, role = edits.apply(old, old_role)
+            for seq, catch, version in self._run(query, (old,)).fetchall() if label != old else ():
+                fields = {"label": label, "role": role, "version": version + 1, "reason": "relabelled"}
+                self._relabel(seq, now, catch=catch, **fields)
+            self._keep_role(label, role)
+        for label in edits.names.values():  # so that the settings may name it
+            self._run("INSERT OR IGNORE INTO labels VALUES (?, 'other')", (label,))
 
     def move(self, from_liner: int, to_liner: int) -> None:
         for (seq,) in self._run("SELECT seq FROM catches WHERE liner = ?", (from_liner,)).fetchall():
@@ -85,22 +109,23 @@ class Catches:
         return dict(+counts)
 
     def in_window(self, window: timedelta, end: datetime) -> dict[str, int]:
-        """As `between`, but a photo just inside the start adds nothing if it mostly shows the time before.
-
-        Otherwise a weekly photo that is an hour early would put two weeks of catches into one.
-        """
+        """By `is_in_window`."""
         start = end - window
         query = (
             "SELECT label, count(*) FROM catches WHERE time > :start AND time <= :limit AND label NOTNULL "
             "AND (arrived_after ISNULL OR arrived_after + time < 2 * :start) GROUP BY label"
         )
-        early = self._run(
-            query, {"start": ticks(start), "limit": ticks(start + min(window / 12, _MOST_EARLY))}
-        )
+        early = self._run(query, {"start": ticks(start), "limit": ticks(start + slack_of(window))})
         return dict(Counter(self.between(start, end)) - Counter(dict(early)))
 
     def roles(self) -> dict[str, str]:
-        """Of every label that a catch has had."""
+        """Of every label that a catch has now."""
+        totals = self.totals()
+        return {
+            label: role for label, role in self.roles_ever().items() if label in totals or role == "debris"
+        }
+
+    def roles_ever(self) -> dict[str, str]:
         return dict(self._run("SELECT label, role FROM labels"))
 
     def label_of(self, catch_id: str) -> str | None:

@@ -23,6 +23,8 @@ class Coverage(BaseModel):
     model: str = ""
     span_start: datetime | None = None  # from here to `span_end` has yet to be sent
     span_end: datetime | None = None
+    is_after_gap: bool = False  # then that span is sent even if it is one frame long
+    gap: timedelta | None = None  # between the last two frames
     sent_until: float = 0  # in seconds, since a jump of the clock must not move it: that cannot be unsent
 
     def add(self, time: datetime, blind: str | None, model: str, longest_gap: timedelta, out: Outbox) -> None:
@@ -33,7 +35,7 @@ class Coverage(BaseModel):
         if is_gap or (blind, model) != (self.blind, self.model):
             self.send(out)
         if is_gap:
-            self.span_start = time
+            self.span_start, self.is_after_gap = time, True
         self.span_end = max(time, self.span_end or time)
         self.blind, self.model = blind, model
         if blind:
@@ -60,8 +62,8 @@ class Coverage(BaseModel):
     def send(self, out: Outbox) -> None:
         if self.span_start and self.span_end:
             start = max(self.span_start, datetime.fromtimestamp(self.sent_until, self.span_start.tzinfo))
-            if start < self.span_end:
+            if start < self.span_end or (start == self.span_end and self.is_after_gap and not self.blind):
                 fields = {"start": start, "end": self.span_end, "blind": self.blind, "model": self.model}
                 out.add(Observation, self.span_end, **fields)
                 self.sent_until = self.span_end.timestamp()
-            self.span_start = self.span_end
+            self.span_start, self.is_after_gap = self.span_end, False

@@ -10,6 +10,7 @@ from typing import ClassVar, Protocol, TypeVar
 
 from pydantic import BaseModel
 
+from trapwatch_core.model.labels import LabelEdits
 from trapwatch_core.protocol.messages import EVENTS, Alert, Observation
 from trapwatch_edge.capture.clock import Jump
 from trapwatch_edge.capture.sources import Frame
@@ -47,9 +48,9 @@ class Ledger:
 
     def __init__(self, database: sqlite3.Connection, outbox: Outbox, folder: Path) -> None:
         self._database = database
-        self._folder = folder
+        self.folder = folder
         self.outbox = outbox
-        self.catches = Catches(database, outbox)
+        self.catches = Catches(database, outbox, lambda: self.note(LabelEdits))
         self.liners = Liners(database, outbox)
 
     def transaction(self) -> AbstractContextManager[object]:
@@ -57,7 +58,7 @@ class Ledger:
         return self._database
 
     def free_disk_bytes(self) -> int:
-        return shutil.disk_usage(self._folder).free
+        return shutil.disk_usage(self.folder).free
 
     def read_all_state(self) -> None:
         """Raises if a record that every frame needs cannot be read."""

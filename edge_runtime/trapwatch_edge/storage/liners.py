@@ -12,7 +12,7 @@ from trapwatch_core.protocol import messages
 from trapwatch_edge.capture.clock import Jump
 from trapwatch_edge.storage.database import TICK, ticks, time_of
 from trapwatch_edge.storage.outbox import Outbox
-from trapwatch_edge.tracking.state import TRACK, Liner, LinerPutIn, Name, State
+from trapwatch_edge.tracking.state import STILL, TRACK, Liner, LinerPutIn, Name, State
 
 _COLUMNS = [column for column in TRACK.names or () if column != "name"]
 
@@ -32,6 +32,7 @@ class _Facts(BaseModel):
     frames: int
     size: tuple[float, float]
     colour: tuple[float, ...]
+    pose: tuple[float, ...] = STILL
     names: list[Name | None]  # of each track
 
 

@@ -6,7 +6,7 @@ import secrets
 import sqlite3
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
@@ -111,3 +111,11 @@ def _sign(database: sqlite3.Connection, trap_id: str | None, machine: identity.M
         )
     trap, epoch, made_on, client = database.execute("SELECT id, epoch, machine, client FROM trap").fetchone()
     return _Owner(trap, epoch, json.loads(made_on), client)
+
+
+def stored_labels(folder: Path) -> dict[str, str]:
+    """The role of each label that the ledger there has had, if there is one. It is only read."""
+    address = f"{(folder / 'ledger.sqlite').absolute().as_uri()}?mode=ro"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
+        return dict(database.execute("SELECT label, role FROM labels"))
+    return {}

@@ -28,10 +28,10 @@ from trapwatch_edge.capture.sources import Frame, read_frame
 from trapwatch_edge.daemon import frames_of
 from trapwatch_edge.inference.annotate import annotate
 from trapwatch_edge.inference.recogniser import Insect, Recogniser
-from trapwatch_edge.model_file import load_checked
 from trapwatch_edge.pipeline import Pipeline
 from trapwatch_edge.settings import WATCH, Settings
 from trapwatch_edge.storage import open_ledger
+from trapwatch_edge.updates.model import load_checked
 
 _SMALLEST_INSECT = 16  # pixels; with many finds below this, still smaller ones go unfound
 # Sharp cards have edges of 2.5 to 4 px. Blurred to a fifth of an insect, or to 6 px, they lose small ones.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trapwatch_core.arrays import Array
+from trapwatch_core.protocol.messages import PERSON
 from trapwatch_edge.tracking.appearance import Picture, same_colour
 from trapwatch_edge.tracking.geometry import Motion, move
 from trapwatch_edge.tracking.naming import are_named
@@ -92,8 +93,11 @@ def identifying(liner: Liner) -> Array:
     came_with_it = (
         (tracks["mean"] >= 1) & (tracks["misses"] == 0) & (tracks["looks"] >= tracks["looks"].max(initial=0))
     )
+    # The finder does not see what a person had to add, so its absence says nothing.
+    is_added = np.array([bool(name and name.label.model == PERSON) for name in tracks["name"]], bool)
     return np.asarray(
-        tracks["counted"] | (came_with_it & ~tracks["decided"] & (liner.frames == 1 or tracks["steady"]))
+        (tracks["counted"] & ~(is_added & (tracks["score"] < 1)))
+        | (came_with_it & ~tracks["decided"] & (liner.frames == 1 or tracks["steady"]))
     )
 
 

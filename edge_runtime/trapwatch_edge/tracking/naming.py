@@ -8,6 +8,7 @@ import numpy as np
 
 from trapwatch_core.arrays import Array
 from trapwatch_core.model.bundle import UNKNOWN
+from trapwatch_core.protocol.messages import PERSON
 from trapwatch_edge.tracking.parameters import Parameters
 from trapwatch_edge.tracking.state import Classifier, Name, Tracks
 
@@ -19,10 +20,16 @@ def name_tracks(
 ) -> Tracks:
     tracks = tracks.copy()
     clearness = clarity * tracks["score"]
+    is_clear = tracks["score"] >= 1 - parameters.margin * tracks["counted"]
     chosen = [
         index
-        for index in np.flatnonzero(tracks["score"] >= 1 - parameters.margin * tracks["counted"])
-        if _is_unsettled(tracks["name"][index], clearness[index], parameters)
+        for index, name in enumerate(tracks["name"])
+        if (is_clear[index] and _is_unsettled(name, clearness[index], parameters))
+        or (
+            name
+            and name.label.model not in (classifier.model, PERSON)
+            and not tracks["missed_seconds"][index]
+        )
     ]
     for index, scores in zip(chosen, classifier.class_scores(tracks["box"][chosen]), strict=True):
         tracks["name"][index] = _named(
@@ -42,6 +49,8 @@ def are_named(tracks: Tracks) -> Array:
 
 
 def _is_unsettled(name: Name | None, clearness: float, parameters: Parameters) -> bool:
+    if name and name.label.model == PERSON:
+        return False
     if name is None or name.proposed or name.label.label == UNKNOWN:
         return True
     return name.looks < parameters.trial_looks or clearness > _CLEARER * name.clearest
@@ -57,7 +66,7 @@ def _named(
 ) -> Name:
     before = cast(Name | None, track["name"])
     look = min(elapsed / parameters.look_seconds, 1) if before else 1
-    weight = clearness**2 * max(look, 0.1)
+    weight = max(clearness, 0.1) ** 2 * max(look, 0.1)
     if before and before.scores and before.label.model == classifier.model:
         scores = np.average([before.scores, scores], axis=0, weights=[before.weight, weight]).tolist()
         weight += before.weight
@@ -65,8 +74,9 @@ def _named(
     name, proposed = before or Name(label=label), None
     # A published label changes only on a second look that agrees, a clearer one, or the last for hours.
     is_sure = label.label == name.proposed or clearness > _CLEARER * name.clearest
+    is_sure |= label.model != name.label.model
     if name.published not in (None, label.label) and not is_sure and elapsed < parameters.long_gap_seconds:
-        label, proposed = name.label.model_copy(update={"model": label.model}), label.label
+        label, proposed = name.label, label.label
     looks = {
         "weight": float(weight),
         "looks": name.looks + look,

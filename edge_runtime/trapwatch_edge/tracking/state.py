@@ -32,6 +32,7 @@ TRACK = np.dtype(
     ]
 )
 Tracks = Array  # of TRACK
+STILL = (1, 0, 0, 0, 1, 0, 0, 0, 1)
 
 
 class Record(BaseModel):
@@ -53,6 +54,7 @@ class Sighting(Record):
     arrived_after: datetime | None
     box: tuple[int, int, int, int]
     crop: str
+    crop_box: tuple[int, int, int, int] | None = None
 
 
 class Name(Record):
@@ -80,6 +82,7 @@ class Liner:
     frames: int = 0
     size: tuple[float, float] = (1, 1)  # of its latest frame
     colour: tuple[float, ...] = (1, 1, 1)
+    pose: tuple[float, ...] = STILL  # the motion from its first frame to its latest, row by row
     tracks: Tracks = field(default_factory=lambda: np.zeros(0, TRACK))
     landmarks: Tracks = field(default_factory=lambda: np.zeros(0, TRACK))  # corners, print and dirt
 

@@ -15,6 +15,7 @@ from trapwatch_edge.tracking.parameters import Parameters
 from trapwatch_edge.tracking.state import (
     Blind,
     Caught,
+    Classifier,
     Detections,
     Event,
     Liner,
@@ -46,7 +47,9 @@ def step(state: State, detections: Detections, parameters: Parameters) -> Result
         if state.candidate:  # it will not be seen again
             state, events = conclude(state, parameters)
         match = Match(Liner(0, detections.time, detections.previous), np.eye(3))
-    liner = replace(match.liner, tracks=move_tracks(match.motion, match.liner.tracks))
+    pose = match.motion @ np.reshape(match.liner.pose, (3, 3))
+    pose = tuple((pose / np.abs(pose).max()).ravel().tolist())
+    liner = replace(match.liner, tracks=move_tracks(match.motion, match.liner.tracks), pose=pose)
     if liner.number not in (0, state.liners[0].number):
         state, liner, returned = _put_back(state, liner, match.also, detections.time, parameters)
         events += returned
@@ -76,6 +79,13 @@ def step(state: State, detections: Detections, parameters: Parameters) -> Result
 def conclude(state: State, parameters: Parameters) -> Result:
     """No frame will follow soon, so count on the evidence so far."""
     return _count(state, True, parameters)
+
+
+def rename(state: State, classifier: Classifier, parameters: Parameters) -> Result:
+    """Another model has come. `classifier` is that model on the last frame of the liner in the trap."""
+    liner = state.liners[0]
+    liner = replace(liner, tracks=name_tracks(liner.tracks, classifier, 1, 0, parameters))
+    return _count(replace(state, liners=(liner, *state.liners[1:])), False, parameters)
 
 
 def put_in(

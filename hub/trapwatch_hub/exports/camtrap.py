@@ -16,6 +16,7 @@ from sqlalchemy import Connection, select
 
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.bundle import UNKNOWN
+from trapwatch_core.protocol.messages import PERSON
 from trapwatch_core.tables import csv_text, defuse
 from trapwatch_hub import schema, traps
 from trapwatch_hub.database import AnyRow, utc_now
@@ -96,9 +97,10 @@ class _Writer:
             while one.time > deployments[at].end:
                 at += 1
             shared = {"deploymentID": deployments[at].id}
-            observations.append(shared | self._observation(one, zone))
             if self._package.crops and one.jpeg:
+                shared["mediaID"] = one.number
                 media.append(shared | self._add_picture(one, zone))
+            observations.append(shared | self._observation(one, zone))
         self._write("observations", observations)
         self._write("media", media)
 
@@ -164,12 +166,15 @@ class _Writer:
         row |= {"observationLevel": "event", "observationType": "animal", "scientificName": name, "count": 1}
         row["observationTags"] = f"role:{catch.role} | liner:{catch.liner} | arrivedAfter:{arrived}"
         if catch.reviewed:
-            row["observationComments"] = f"The model {catch.model} said {catch.model_label}"
+            said = f"The model {catch.model} said {catch.model_label}"
+            row["observationComments"] = "The model missed it" if catch.model == PERSON else said
             return row | {
                 "classificationMethod": "human",
                 "classificationTimestamp": _local(catch.reviewed, zone),
             }
-        if catch.version:  # revised by the trap, which does not say by whom
+        if (
+            catch.version and catch.label != catch.model_label
+        ):  # revised by the trap, which does not say by whom
             return row
         sure = min(max(catch.confidence, 0), 1)
         return row | {

@@ -1,10 +1,12 @@
 """The reviewed crops as a zip that, unpacked, is the DATA of `trapwatch teach`."""
 
 import hashlib
+import io
 import re
 from typing import IO
 from zipfile import ZipFile
 
+from PIL import Image
 from sqlalchemy import Connection, select
 
 from trapwatch_core.errors import TrapwatchError
@@ -12,6 +14,7 @@ from trapwatch_core.model.bundle import UNKNOWN
 from trapwatch_core.tables import csv_text
 from trapwatch_hub import traps
 from trapwatch_hub.exports.selection import Selection
+from trapwatch_hub.review.similar import insect_in
 from trapwatch_hub.schema import catches, crops
 
 _PLAIN_NAME = re.compile(r"[^\W_](?:[\w -]{0,48}[^\W_])?")
@@ -28,11 +31,15 @@ def write_crops(db: Connection, selection: Selection, file: IO[bytes]) -> None:
     with ZipFile(file, "w") as archive:
         for trap in selection.traps(db):
             roles_here = traps.roles_of(db, trap)
-            query = select(catches, crops.c.jpeg).join(crops).where(selection.catches_of(trap), *reviewed)
+            query = (
+                select(catches, crops.c.jpeg, crops.c.box.label("inner"))
+                .join(crops)
+                .where(selection.catches_of(trap), *reviewed)
+            )
             for catch in db.execute(query):
                 liner = _digest(repr((catch.trap, catch.epoch, catch.liner)))
                 path = f"{_folder_for(catch.label)}/{liner}-{catch.number}.jpg"
-                archive.writestr(path, catch.jpeg)
+                archive.writestr(path, _without_margin(catch.jpeg, catch.inner))
                 rows.append((path, catch.label, f"liner-{liner}"))
                 # Where traps disagree, a pest anywhere stays a pest: the others override it already.
                 if roles.get(catch.label) != "pest":
@@ -41,6 +48,14 @@ def write_crops(db: Connection, selection: Selection, file: IO[bytes]) -> None:
             raise TrapwatchError("No reviewed crops match. Confirm or relabel some on the Review page first.")
         archive.writestr("labels.csv", csv_text(rows, _MARK))
         archive.writestr("classes.csv", csv_text([("label", "role"), *sorted(roles.items())], _MARK))
+
+
+def _without_margin(jpeg: bytes, box: list[int] | None) -> bytes:
+    """As a classifier's crops are cut."""
+    if not box or (pixels := insect_in(jpeg, box)) is None:
+        return jpeg
+    Image.fromarray(pixels).save(cut := io.BytesIO(), "JPEG", quality=97, subsampling=0)
+    return cut.getvalue()
 
 
 def _folder_for(label: str) -> str:

@@ -24,6 +24,12 @@ class Selection(BaseModel):
         """A form sends its empty fields too."""
         return {name: value for name, value in given.items() if value != ""}
 
+    @model_validator(mode="after")
+    def _is_in_order(self) -> "Selection":
+        if self.last < self.first:
+            raise ValueError("the last day is before the first")
+        return self
+
     def traps(self, db: Connection) -> list[AnyRow]:
         if self.trap:
             return [traps.find(db, self.trap)]

@@ -4,13 +4,14 @@ import hashlib
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
 from paho.mqtt.client import MQTTMessage
 
 from trapwatch_core.protocol.broker import NO_LOGIN, BrokerAddress, BrokerError, Login
-from trapwatch_core.protocol.messages import DEFAULT_PREFIX, EVENTS, Command, topic_for
+from trapwatch_core.protocol.messages import DEFAULT_PREFIX, EVENTS, Command, PhotoPiece, topic_for
 from trapwatch_core.protocol.mqtt import Connection, Publication, connect
 from trapwatch_hub import commands, traps
 from trapwatch_hub.database import Database, describe, utc_now
@@ -33,16 +34,18 @@ class Source:
     login: Login = NO_LOGIN
     prefix: str = DEFAULT_PREFIX
     share: str | None = None  # this hub's name among those that share the database
+    for_traps: BrokerAddress | None = None  # where they reach an embedded broker
 
 
 class Collector(threading.Thread):
     def __init__(self, database: Database, source: Source) -> None:
         super().__init__(name="collector", daemon=True)
         self._database = database
-        self._source = source
+        self.source = source
         self._stopping = threading.Event()
         self._has_retried = False
         self.tried = threading.Event()  # set once it has subscribed, or failed to
+        self.receiving_since: float | None = None  # by the monotonic clock
         self.problem: str | None = None  # why the counts may be out of date
         self.refusal: str | None = None  # why commands do not reach the traps
 
@@ -59,12 +62,12 @@ class Collector(threading.Thread):
                 problem = str(error) if isinstance(error, BrokerError) else f"cannot store: {describe(error)}"
                 if problem != self.problem:
                     log.warning("%s; trying again", problem)
-                self.problem = problem
+                self.problem, self.receiving_since = problem, None
                 self.tried.set()
                 self._stopping.wait(_RETRY_SECONDS)
 
     def _connect(self) -> Connection:
-        source = self._source
+        source = self.source
         session = hashlib.sha256(repr((self._database.id, source.prefix, source.share)).encode()).hexdigest()
         return connect(
             source.address,
@@ -75,13 +78,13 @@ class Collector(threading.Thread):
         )
 
     def _subscribe(self, connection: Connection) -> None:
-        source = self._source
+        source = self.source
         if source.share and not connection.is_mqtt5:
             raise BrokerError(f"hubs can only share a broker that has MQTT 5, and {source.address} has not")
         # Retained topics are not shared, since a shared subscription is not sent what was retained.
         group = f"$share/trapwatch-{self._database.id}/" if source.share else ""
-        for event in EVENTS:
-            connection.subscribe(group + topic_for(source.prefix, "+", event.kind))
+        for kind in (*(event.kind for event in EVENTS), PhotoPiece.kind):
+            connection.subscribe(group + topic_for(source.prefix, "+", kind))
         for kind in RETAINED_KINDS:
             connection.subscribe(topic_for(source.prefix, "+", kind))
 
@@ -91,12 +94,15 @@ class Collector(threading.Thread):
             retry_set_aside(self._database)
             self._has_retried = True
         self.tried.set()
-        send_at = 0.0
+        send_at, self.receiving_since = 0.0, time.monotonic()
         while not self._stopping.is_set():
             if batch := _receive(connection):
-                store(self._database, [Delivery(one.topic, bytes(one.payload), one.retain) for one in batch])
+                answers = store(
+                    self._database, [Delivery(one.topic, bytes(one.payload), one.retain) for one in batch]
+                )
                 for message in batch:
                     connection.acknowledge(message)
+                self._publish(connection, [(answer.trap, answer.to_json()) for answer in answers])
             if time.monotonic() >= send_at:
                 self._send_commands(connection)
                 send_at = time.monotonic() + _TICK_SECONDS
@@ -112,14 +118,20 @@ class Collector(threading.Thread):
         payloads += [(row.trap, ask.to_json()) for row in gaps for ask in sequences.requests_for(row)]
         if not payloads:
             return
-        prefix = self._source.prefix
-        batch = [Publication(topic_for(prefix, trap, Command.kind), payload) for trap, payload in payloads]
-        refusals = [reason for _, reason in connection.publish(batch) if reason]
-        self.refusal = refusals[0] if refusals else None
+        self._publish(connection, payloads)
         with self._database.writing() as db:
             traps.lock(db, {trap for trap, _ in payloads})
             commands.note_sent(db, waiting, now)
             sequences.note_asked(db, gaps, now)
+
+    def _publish(self, connection: Connection, payloads: Sequence[tuple[str, str]]) -> None:
+        """Each with the name of its trap."""
+        if payloads:
+            batch = [
+                Publication(topic_for(self.source.prefix, trap, Command.kind), x) for trap, x in payloads
+            ]
+            refusals = [reason for _, reason in connection.publish(batch) if reason]
+            self.refusal = refusals[0] if refusals else None
 
 
 def _receive(connection: Connection) -> list[MQTTMessage]:

@@ -10,10 +10,10 @@ from pydantic import BaseModel, Field, ValidationError
 
 from trapwatch_core.errors import explain
 from trapwatch_core.protocol import messages
-from trapwatch_core.protocol.messages import Event, Message, Observation, Snapshot, State
+from trapwatch_core.protocol.messages import Event, Message, Observation, PhotoPiece, Snapshot, State
 
 RETAINED_KINDS = (State.kind, Snapshot.kind, messages.AVAILABILITY)
-_KINDS: tuple[type[Message], ...] = (*messages.EVENTS, State, Snapshot)
+_KINDS: tuple[type[Message], ...] = (*messages.EVENTS, State, Snapshot, PhotoPiece)
 _MODELS = {model.kind: model for model in _KINDS}
 _NAMES = {"id", "epoch", "catch", "label", "role", "model", "client", "host"}
 _LONGEST_NAME = 255  # PostgreSQL cannot index much more
@@ -63,7 +63,7 @@ def read(delivery: Delivery) -> Message | Availability | None:
     if message.trap != trap:
         raise ValueError(f"it speaks for the trap {message.trap!r}, on the topic of {trap!r}")
     _check_sense(message)
-    _check_fits(vars(message).items())
+    check_fits(vars(message).items())
     return message
 
 
@@ -83,13 +83,18 @@ def _check_sense(message: Message) -> None:
         length = message.end - message.start
         if length < timedelta(0) or (message.blind is None and length > _LONGEST_SPAN):
             raise ValueError("the span ends before it starts, or is longer than a year")
+    if (
+        isinstance(message, PhotoPiece)
+        and not 0 < len(base64.b64decode(message.data)) <= message.size - message.offset
+    ):
+        raise ValueError("the piece is empty, or ends after its file does")
     if isinstance(message, Snapshot) and (
         min(message.width, message.height) < 1 or not jpeg_of(message.image)
     ):
         raise ValueError("expected a JPEG, and the frame's size")
 
 
-def _check_fits(fields: Iterable[tuple[str, object]]) -> None:
+def check_fits(fields: Iterable[tuple[str, object]]) -> None:
     """Refuse what either database would."""
     for key, value in fields:
         if isinstance(value, str):
@@ -102,6 +107,6 @@ def _check_fits(fields: Iterable[tuple[str, object]]) -> None:
             if not 1900 <= value.year < 3000:
                 raise ValueError(f"{key}: the year is out of range")
         elif isinstance(value, (list, tuple, dict)):
-            _check_fits(zip(repeat(key), value.items() if isinstance(value, dict) else value))
+            check_fits(zip(repeat(key), value.items() if isinstance(value, dict) else value))
         elif isinstance(value, BaseModel):
-            _check_fits(vars(value).items())
+            check_fits(vars(value).items())

@@ -40,7 +40,9 @@ def take(db: Connection, digest: str) -> Delivery | None:
 
 
 def latest(db: Connection, limit: int) -> list[AnyRow]:
-    excerpt = func.substr(set_aside.c.payload, 1, _EXCERPT, type_=LargeBinary).label("excerpt")
+    excerpt = func.substr(set_aside.c.payload, 1, _EXCERPT, type_=LargeBinary).label(
+        "excerpt"
+    )  # null if empty
     query = select(set_aside.c.time, set_aside.c.topic, set_aside.c.reason, set_aside.c.size, excerpt)
     return list(db.execute(query.order_by(set_aside.c.time.desc()).limit(limit)))
 

@@ -10,12 +10,23 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from sqlalchemy import Connection, select, update
 
-from trapwatch_core.protocol.messages import Event, Message, Revision, Snapshot, State
-from trapwatch_hub import commands, schema, tallies, traps
+from trapwatch_core.protocol.messages import (
+    Event,
+    Message,
+    ModelPiece,
+    PhotoPiece,
+    Revision,
+    Snapshot,
+    State,
+    Transfer,
+)
+from trapwatch_hub import commands, orders, schema, tallies, traps
 from trapwatch_hub.database import Database, among, describe, insert_missing, upsert, utc_now
-from trapwatch_hub.intake import senders, sequences, set_aside
+from trapwatch_hub.intake import photos, senders, sequences, set_aside
 from trapwatch_hub.intake.events import store_events
 from trapwatch_hub.intake.reading import Availability, Delivery, jpeg_of, read
+from trapwatch_hub.models.store import pieces_for
+from trapwatch_hub.review import labels
 
 log = logging.getLogger(__name__)
 _HEARD_EVERY = timedelta(seconds=30)  # saves a write for each message
@@ -36,8 +47,11 @@ class _Trap:
     state_seq: int = 0
 
 
-def store(database: Database, deliveries: Sequence[Delivery], *, last_try: bool = False) -> None:
-    """When this returns, all may be acknowledged. It raises if the database cannot be written."""
+def store(database: Database, deliveries: Sequence[Delivery], *, last_try: bool = False) -> list[Transfer]:
+    """When this returns, all may be acknowledged. It raises if the database cannot be written.
+
+    Returns answers for the traps. One that is lost is made again from the next state.
+    """
     readable, refused = [], []
     for delivery in deliveries:
         try:
@@ -47,20 +61,21 @@ def store(database: Database, deliveries: Sequence[Delivery], *, last_try: bool 
             refused.append((delivery, str(error)))
     try:
         with database.writing() as db:
-            _store_messages(db, readable)
+            answers = _store_messages(db, readable)
             set_aside.add(db, refused)
+        return answers
     except Exception as error:
         # Either the database is in trouble, or one message is. That one must not hold up the rest.
         with database.writing() as db:
             db.execute(update(schema.identity).values(id=schema.identity.c.id))
         if len(deliveries) > 1:
-            store(database, deliveries[: len(deliveries) // 2])
-            store(database, deliveries[len(deliveries) // 2 :])
-        elif not last_try:  # the database may have recovered just now
-            store(database, deliveries, last_try=True)
-        else:
-            with database.writing() as db:
-                set_aside.add(db, [(deliveries[0], f"could not be stored: {describe(error)}")])
+            half = len(deliveries) // 2
+            return store(database, deliveries[:half]) + store(database, deliveries[half:])
+        if not last_try:  # the database may have recovered just now
+            return store(database, deliveries, last_try=True)
+        with database.writing() as db:
+            set_aside.add(db, [(deliveries[0], f"could not be stored: {describe(error)}")])
+        return []
 
 
 def retry_set_aside(database: Database) -> None:
@@ -76,9 +91,11 @@ def retry_set_aside(database: Database) -> None:
             log.debug("still set aside: %s", describe(error))
 
 
-def _store_messages(db: Connection, messages: Sequence[tuple[Delivery, Message | Availability]]) -> None:
+def _store_messages(
+    db: Connection, messages: Sequence[tuple[Delivery, Message | Availability]]
+) -> list[Transfer]:
     if not messages:
-        return
+        return []
     now = utc_now()
     locked = _lock(db, {message.trap for _, message in messages}, now)
     before = {name: dict(vars(trap)) for name, trap in locked.items()}
@@ -104,7 +121,7 @@ def _store_messages(db: Connection, messages: Sequence[tuple[Delivery, Message |
             done[trap.name].update(message.commands_done)
             if not _is_stale(message, trap, ledgers):
                 _adopt(message, trap)
-                states[trap.name] = message.model_copy(update={"commands_done": []}).to_json()
+                states[trap.name] = message
         elif isinstance(message, Snapshot):
             snapshots[trap.name] = _snapshot_row(message)
         elif isinstance(message, Availability):
@@ -123,12 +140,32 @@ def _store_messages(db: Connection, messages: Sequence[tuple[Delivery, Message |
         vars(trap) for name, trap in locked.items() if name not in states and vars(trap) != before[name]
     ]
     upsert(db, schema.traps, changed)
-    upsert(db, schema.traps, [vars(locked[name]) | {"state": state} for name, state in states.items()])
+    upsert(
+        db,
+        schema.traps,
+        [vars(locked[name]) | {"state": _as_stored(state)} for name, state in states.items()],
+    )
     if done:
         commands.note_done(db, done)
     if came_online:
         commands.hurry(db, came_online, now)
         sequences.hurry(db, came_online, now)
+    pieces = [(delivery, one) for delivery, one in messages if isinstance(one, PhotoPiece)]
+    latest = {one.trap: one for _, one in messages if isinstance(one, State)}
+    return [*photos.store_pieces(db, pieces, list(latest.values())), *_answer(db, list(states.values()))]
+
+
+def _answer(db: Connection, states: Sequence[State]) -> list[ModelPiece]:
+    """Sees to it that each trap gets what its state shows it to lack."""
+    if states:
+        labels.catch_up(db, states)
+        orders.catch_up(db, states)
+    wanted = [(state.trap, state.orders.wanted) for state in states if state.orders and state.orders.wanted]
+    return [piece for trap, first in wanted for piece in pieces_for(db, trap, first)]
+
+
+def _as_stored(state: State) -> str:
+    return state.model_copy(update={"commands_done": [], "photos_sent": []}).to_json()
 
 
 def _lock(db: Connection, names: Collection[str], now: datetime) -> dict[str, _Trap]:

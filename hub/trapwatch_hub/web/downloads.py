@@ -8,17 +8,20 @@ from typing import IO, Annotated, TypeVar
 
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from trapwatch_hub.database import Database
+from trapwatch_hub.exports.by_trap import Sheet, write_by_trap
 from trapwatch_hub.exports.camtrap import Package, write_camtrap
+from trapwatch_hub.exports.cards import write_cards
 from trapwatch_hub.exports.crops import write_crops
 from trapwatch_hub.exports.selection import Selection
 from trapwatch_hub.exports.weekly import write_weekly
 from trapwatch_hub.web.access import Store
 
 router = APIRouter(prefix="/exports", tags=["exports"], default_response_class=StreamingResponse)
-SomeSelection = TypeVar("SomeSelection", bound=Selection)
+SomeSelection = TypeVar("SomeSelection", bound=BaseModel)
 
 
 @router.get("/weekly.csv")
@@ -37,6 +40,18 @@ def camtrap_dp(database: Store, package: Annotated[Package, Query()]) -> Streami
 def reviewed_crops(database: Store, selection: Annotated[Selection, Query()]) -> StreamingResponse:
     """Unpacked, it is the DATA of `trapwatch teach`."""
     return _download(database, write_crops, selection, "reviewed-crops.zip", "application/zip")
+
+
+@router.get("/checked-cards.zip")
+def checked_cards(database: Store, selection: Annotated[Selection, Query()]) -> StreamingResponse:
+    """COCO. Unpacked, it is the DATA of `trapwatch train finder`."""
+    return _download(database, write_cards, selection, "checked-cards.zip", "application/zip")
+
+
+@router.get("/by-trap.csv")
+def counts_by_trap(database: Store, sheet: Annotated[Sheet, Query()]) -> StreamingResponse:
+    """One row for each trap, and one column for each week."""
+    return _download(database, write_by_trap, sheet, "by-trap.csv", "text/csv")
 
 
 def _download(

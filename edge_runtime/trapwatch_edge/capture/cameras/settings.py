@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, model_validator
 
+from trapwatch_core.protocol.rules import Section, Span
 from trapwatch_core.protocol.windows import parse_window
 from trapwatch_edge.capture.cameras.hours import ActiveHours
-from trapwatch_edge.trap_settings import Section, Span
 
 
 def seconds_in(span: str) -> float:

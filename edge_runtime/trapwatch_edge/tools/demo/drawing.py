@@ -61,6 +61,18 @@ def draw_bug(random: Random, zoom: float = 1) -> Image.Image:
     return sprite.finish(length=zoom * random.uniform(32, 42), softness=0.6, random=random)
 
 
+def draw_beetle(random: Random, zoom: float = 1) -> Image.Image:
+    """Round and red, with a black head. The starter has never been taught it."""
+    red, black = (random.randint(135, 170), random.randint(30, 50), 20, 255), (30, 20, 12, 255)
+    sprite = _Sprite((110, 60, 10))
+    for side in (-1, 1):
+        sprite.legs(side, 0.04, black, random)
+    sprite.oval((0.33, 0), 0.36, 0.36, 0, black)
+    sprite.oval((-0.12, 0), 0.8, 0.58, 0, red)
+    sprite.line([(0.26, 0), (-0.5, 0)], 0.03, black)
+    return sprite.finish(length=zoom * random.uniform(34, 46), softness=0.6, random=random)
+
+
 def draw_flake(random: Random, zoom: float = 1) -> Image.Image:
     """A bit of dirt or dry leaf."""
     brown = (random.randint(120, 200), random.randint(105, 150), random.randint(50, 90), 255)

@@ -54,7 +54,9 @@ _STORIES = (
 
 
 class Farm:
-    def __init__(self, seed: int = 3) -> None:
+    def __init__(self, key: str, seed: int = 3) -> None:
+        """`key` is the hub's."""
+        self._key = key
         self._random = Random(seed)
         self._card = draw_card(_WIDTH, _HEIGHT, self._random)
         self._looks = {
@@ -73,6 +75,7 @@ class Farm:
             for trap in self.traps.values():
                 word = m.ONLINE if trap in self._online else m.OFFLINE
                 messages = [*trap.events, trap.state(), self._snapshot(trap)]
+                messages += [x for back in (4, 2, 0) for x in self._photo(trap, timedelta(days=back))]
                 _publish(connection, [*map(publication_of, messages), trap.availability(word)])
             for trap in self._online:
                 connection.subscribe(m.topic_for(m.DEFAULT_PREFIX, trap.name, m.Command.kind))
@@ -90,17 +93,21 @@ class Farm:
             answers: list[m.Message] = []
             if (message := connection.receive(0.2)) and message.topic.endswith(f"/{m.Command.kind}"):
                 command = m.COMMANDS.validate_json(message.payload)
+                if isinstance(command, m.Transfer):
+                    continue
                 trap = self.traps[command.trap]
                 answers += [*trap.obey(command), trap.state()]
                 if isinstance(command, m.TakeSnapshot | m.LinerChanged):
                     answers.append(self._snapshot(trap, command.time))
+                elif isinstance(command, m.TakePhoto):
+                    answers += self._photo(trap, timedelta(0))
             elif time.monotonic() > heartbeat:
                 heartbeat += _HEARTBEAT_SECONDS
                 answers += [trap.state() for trap in self._online]
             _publish(connection, [publication_of(answer) for answer in answers])
 
     def _live_through(self, story: _Story) -> SimulatedTrap:
-        trap = SimulatedTrap(story.name, threshold=30, zone="Europe/Amsterdam")
+        trap = SimulatedTrap(story.name, threshold=30, zone="Europe/Amsterdam", key=self._key)
         arrivals = np.random.default_rng(self._random.getrandbits(32))
         step = timedelta(days=1) / _LOOKS_A_DAY
         began = datetime.now(timezone.utc) - timedelta(days=_DAYS, minutes=self._random.randint(1, 9))
@@ -137,19 +144,31 @@ class Farm:
             sprite
         )
 
-    def _snapshot(self, trap: SimulatedTrap, time: datetime | None = None) -> m.Snapshot:
+    def _picture(self, trap: SimulatedTrap, time: datetime) -> str:
         card = self._card.copy()
         for catch in trap.catches.values():
-            if catch.liner == trap.liner:
-                card.paste(self._sprites[catch.id], catch.box[:2], self._sprites[catch.id])
+            if catch.liner == trap.liner and catch.time <= time and (sprite := self._sprites.get(catch.id)):
+                card.paste(sprite, catch.box[:2], sprite)
+        return _as_jpeg(card)
+
+    def _photo(self, trap: SimulatedTrap, ago: timedelta) -> list[m.PhotoPiece]:
+        time = trap.events[-1].time - ago
+        return trap.photo(time, base64.b64decode(self._picture(trap, time)), _WIDTH, _HEIGHT)
+
+    def _snapshot(self, trap: SimulatedTrap, time: datetime | None = None) -> m.Snapshot:
         boxes = [
-            m.LabelledBox(box=catch.box, label=catch.label, role=catch.role)
+            m.LabelledBox(box=catch.box, label=catch.label, role=catch.role, catch=catch.id)
             for catch in trap.counted()
             if catch.liner == trap.liner
         ]
         time = time or trap.events[-1].time
         return m.Snapshot(
-            trap=trap.name, time=time, image=_as_jpeg(card), width=_WIDTH, height=_HEIGHT, boxes=boxes
+            trap=trap.name,
+            time=time,
+            image=self._picture(trap, time),
+            width=_WIDTH,
+            height=_HEIGHT,
+            boxes=boxes,
         )
 
 

@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 
 from trapwatch_edge.capture.sources import Frame
-from trapwatch_edge.tools.demo.drawing import Point, draw_card, draw_fly, draw_whitefly
+from trapwatch_edge.tools.demo.drawing import Point, draw_beetle, draw_card, draw_fly, draw_whitefly
 
 _WIDTH, _HEIGHT = 2048, 1536
 _SHAKE = 6  # pixels each way
@@ -18,10 +18,17 @@ _ELBOW_ROOM = 90
 _INTERVAL = timedelta(minutes=10)  # between the frames' dates; they are shown faster
 # Whiteflies and flies that land before each frame.
 _ARRIVALS = ((0, 2), (1, 1), (2, 0), (0, 0), (3, 1), (2, 1), (4, 0), (0, 0), (3, 1), (0, 0))
+_BEETLES = 30
+_KINDS = ("whitefly", draw_whitefly), ("fly", draw_fly), ("beetle", draw_beetle)
 
 
 class SimulatedCamera:
-    def __init__(self, seconds_per_frame: float = 0.6, seed: int = 1) -> None:
+    def __init__(self, seconds_per_frame: float = 0.6, seed: int = 1, with_beetles: bool = False) -> None:
+        """The beetles are a pest to teach. They land at the end, with more flies to tell them from."""
+        self._arrivals = [(*counts, 0) for counts in _ARRIVALS] + [
+            (0, 14, _BEETLES),
+            (0, 0, 0),
+        ] * with_beetles
         self._seconds_per_frame = seconds_per_frame
         self._random = Random(seed)
         self._card = draw_card(_WIDTH + 2 * _SHAKE, _HEIGHT + 2 * _SHAKE, self._random)
@@ -29,10 +36,12 @@ class SimulatedCamera:
         self.drawn: Counter[str] = Counter()
 
     def frames(self) -> Iterator[Frame]:
-        start = datetime.now(timezone.utc) - len(_ARRIVALS) * _INTERVAL
-        for number, (whiteflies, flies) in enumerate(_ARRIVALS, start=1):
+        start = datetime.now(timezone.utc) - len(self._arrivals) * _INTERVAL
+        for number, counts in enumerate(self._arrivals, start=1):
             due = time.monotonic() + self._seconds_per_frame
-            for name, draw in [("whitefly", draw_whitefly)] * whiteflies + [("fly", draw_fly)] * flies:
+            for name, draw in [
+                kind for kind, count in zip(_KINDS, counts, strict=True) for _ in range(count)
+            ]:
                 sprite = draw(self._random)
                 x, y = self._free_spot()
                 self._card.paste(sprite, (x - sprite.width // 2, y - sprite.height // 2), sprite)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -78,6 +79,7 @@ class Verdict:
     classes: list[ClassVerdict]
     lost: dict[str, Share]  # by old class: its examples that a new class now takes
     look_alikes: list[LookAlike]
+    answers: dict[Path, str]  # for each crop that was judged
 
     def summary(self) -> list[str]:
         lines = [f"Named right: {self.right}. Unknown: {self.unknown}. {self.method}"]
@@ -170,6 +172,7 @@ def judge(
         classes=classes,
         lost={label: share(old.labels == label, is_taken) for label in counted},
         look_alikes=_look_alikes(photos, told.tolist(), learnt),
+        answers={one.path: label for one, label in zip(photos.examples, told, strict=True) if not one.box},
     )
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -42,6 +42,7 @@ def teach(
     classes: Path | None = None,
     rename: Sequence[str] = (),
     credits: Sequence[str] = (),
+    on_step: Callable[[str], None] = lambda step: None,
 ) -> Verdict:
     """Writes the bundle, and its report beside it."""
     if out.is_dir() or out.suffix.lower() == ".html":
@@ -56,10 +57,12 @@ def teach(
     )
     roles = _roles(training, test, old_roles, data, classes)
 
+    on_step("Asking the model that is added to")
     with Recogniser(_with_classifier(donor, start.base), OnnxRuntimeBackend.name) as before:
         lesson = gather(training, before)
         answers = before.name_crops(lesson.photos.pictures) if start.base else None
     taught = _taught(lesson, answers, roles, start)
+    on_step("Describing the crops, and fitting")
     rows, side, fitted = _fit_best(lesson, shipped, donor, start, roles, list(taught))
 
     files: dict[str, bytes] = {}

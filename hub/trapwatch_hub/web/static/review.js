@@ -1,133 +1,245 @@
-// The grid of crops. A key or button acts on the selection, or else on the crop that has the focus.
-import { complain, post, say } from "./actions.js";
+// Reviewing. A button acts on the selection. A key does too, or else on the outlined crop.
+import { NoAnswer, complain, get, newRequest, post, say } from "./actions.js";
+import { beside, byKeyboard, cropOf, crops, cursor, grid, inNextRow, isInView, moveTo, numberOf, select, selected } from "./grid.js";
+import { DEBRIS, askLabel, chip, known, offer } from "./labels.js";
 
-const crops = [...document.querySelectorAll(".crop")];
 const byId = (id) => document.getElementById(id);
-const dialog = document.querySelector("dialog");
-const undoable = [];
-let cursor = 0;
+const queue = JSON.parse(grid?.dataset.queue ?? "{}"); // taken once, so that no review can shift it
+const undoable = JSON.parse(sessionStorage.undoable ?? "[]");
+let start = 0;
 let saving = Promise.resolve(); // one change at a time, in the order of the keys
 let unsaved = 0;
+let failed = [];
+let undoing = null;
 
-const isSelected = (crop) => crop.ariaPressed === "true";
+// Showing
+
 const isDone = (crop) => crop.classList.contains("done");
-const selected = () => crops.filter(isSelected);
+const hasMore = () => queue.items.length >= queue.limit;
 
-function select(some, on) {
-  for (const crop of some) crop.ariaPressed = String(on);
-  byId("all").firstChild.textContent = selected().length ? `Deselect ${selected().length}` : "Select all";
+async function fetchCrops(numbers) {
+  const holder = document.createElement("template");
+  holder.innerHTML = await get(`/review/crops?${new URLSearchParams(numbers.map((number) => ["catch", number]))}`);
+  return [...holder.content.children];
 }
 
-function moveTo(index, extend = false) {
-  index = Math.max(0, Math.min(crops.length - 1, index));
-  if (extend) select(crops.slice(Math.min(cursor, index), Math.max(cursor, index) + 1), true);
-  crops[cursor].classList.remove("cursor");
-  cursor = index;
-  crops[cursor].classList.add("cursor");
-  crops[cursor].focus();
+function layOut(tiles) {
+  const reasons = new Map(queue.items.slice(start, start + queue.size));
+  grid.replaceChildren(...tiles.flatMap((tile, at) => {
+    const reason = reasons.get(numberOf(tile));
+    const isFirst = !at || reason !== reasons.get(numberOf(tiles[at - 1]));
+    return isFirst ? [Object.assign(document.createElement("h2"), { className: "section", textContent: reason }), tile] : [tile];
+  }));
+  byId("place").textContent = `${start + 1} to ${start + reasons.size} of ${queue.items.length}${hasMore() ? "+" : ""}`;
+  byId("previous").disabled = !start;
+  byId("next").disabled = start + queue.size >= queue.items.length && !hasMore();
+  select([], false);
+  showSaving();
+  if (byKeyboard) moveTo(tiles[0]);
 }
 
-function inNextRow(step) {
-  const from = crops[cursor].getBoundingClientRect();
-  const ahead = step > 0 ? crops.slice(cursor) : crops.slice(0, cursor).reverse();
-  const boxes = ahead.map((crop) => [crop, crop.getBoundingClientRect()]).filter(([, box]) => box.top !== from.top);
-  const row = boxes.filter(([, box]) => box.top === boxes[0][1].top);
-  row.sort(([, a], [, b]) => Math.abs(a.left - from.left) - Math.abs(b.left - from.left));
-  return row.length ? crops.indexOf(row[0][0]) : cursor;
+async function turnTo(first) {
+  if (first + queue.size > queue.items.length && hasMore()) {
+    const query = new URLSearchParams(location.search);
+    query.set("limit", (queue.limit *= 2));
+    const [had, more] = [new Set(queue.items.map(([number]) => number)), await get(`/api/queue?${query}`)];
+    queue.items = queue.items.concat(more.filter(([number]) => !had.has(number)));
+    queue.limit = more.length < queue.limit ? Infinity : queue.items.length;
+  }
+  const numbers = queue.items.slice(first, first + queue.size).map(([number]) => number);
+  if (!numbers.length) return layOut(crops());
+  const tiles = await fetchCrops(numbers);
+  start = first;
+  scrollTo(0, 0);
+  layOut(tiles);
 }
 
-function show(crop, { label, role, done }) {
-  Object.assign(crop.dataset, { label, role });
-  crop.querySelector("b").textContent = label;
-  crop.classList.toggle("done", done);
+// In place, so that the selection and the focus stay.
+async function showAsTheyAre(numbers) {
+  const here = numbers.filter(cropOf);
+  for (const tile of here.length ? await fetchCrops(here) : []) {
+    const crop = cropOf(numberOf(tile));
+    Object.assign(crop.dataset, tile.dataset);
+    crop.classList.toggle("done", isDone(tile));
+    crop.replaceChildren(...tile.children);
+  }
 }
 
+function showSaving() {
+  const numbers = new Set(failed.flatMap((change) => change.numbers));
+  for (const crop of crops()) crop.classList.toggle("failed", numbers.has(numberOf(crop)));
+  byId("retry").hidden = !failed.length;
+  byId("undo").disabled = !undoable.length && !unsaved;
+  sessionStorage.undoable = JSON.stringify(undoable.slice(-100));
+}
+
+// A label keeps its digit for as long as the farm has it.
+function showLabels() {
+  const choices = new Map(known().map((choice) => [choice.label, choice]));
+  const digits = JSON.parse(localStorage.digits ?? "[]").map((label) => (choices.has(label) ? label : null));
+  for (const label of choices.keys()) {
+    if (!digits.includes(label)) digits[digits.includes(null) ? digits.indexOf(null) : digits.length] = label;
+  }
+  localStorage.digits = JSON.stringify(digits);
+  byId("labels").replaceChildren(...digits.slice(0, 9).flatMap((label, at) => {
+    if (label === null) return [];
+    const button = chip(choices.get(label));
+    button.append(Object.assign(document.createElement("kbd"), { textContent: (button.dataset.key = at + 1) }));
+    button.onclick = (event) => judge(targetsOf(event), choices.get(label));
+    return [button];
+  }));
+}
+
+async function loadLabels() {
+  offer(await get("/api/labels"));
+  showLabels();
+}
+
+// Saving
+
+// `send` must be safe to call again. One that the hub refused is not kept, since it would be refused again.
 function save(change) {
   unsaved++;
-  saving = saving.then(change).catch(complain).finally(() => {
+  for (const number of change.numbers) cropOf(number)?.classList.add("saving");
+  showSaving();
+  saving = saving.then(change.send).catch((error) => {
+    if (error instanceof NoAnswer || error.status >= 500) failed.push(change);
+    complain(error);
+  }).finally(() => {
     unsaved--;
-    byId("undo").disabled = !undoable.length;
+    for (const number of change.numbers) cropOf(number)?.classList.remove("saving");
+    showSaving();
   });
 }
 
-// With no label, each crop is confirmed as what it shows.
-function judge(label, role) {
-  const byKeyboard = crops[cursor].classList.contains("cursor");
-  const targets = selected().length ? selected() : byKeyboard ? [crops[cursor]] : [];
-  if (!targets.length) return say("Select some crops first");
+function targetsOf(event) {
+  const byKey = !event.isTrusted || !event.detail;
+  if (selected().length) return selected();
+  if (!byKey || !cursor()) say("Select some crops first");
+  else if (isInView(cursor())) return [cursor()];
+  else moveTo(crops().find(isInView) ?? cursor()); // the page was scrolled, so first show which one a key means
+  return [];
+}
+
+// With no choice, each crop is confirmed as what it shows.
+function judge(targets, choice) {
+  if (!targets.length) return;
+  const [numbers, request] = [targets.map(numberOf), newRequest()];
+  let verdicts;
   select(targets, false);
-  if (byKeyboard) moveTo(crops.indexOf(targets.at(-1)) + 1);
-  byId("undo").disabled = false;
-  save(async () => {
-    const before = new Map(targets.map((crop) => [Number(crop.dataset.catch), { ...crop.dataset, done: isDone(crop), crop }]));
-    const verdicts = [...before].map(([number, was]) => ({ catch: number, label: label ?? was.label, role: role ?? was.role }));
-    const answer = await post("/api/reviews", { verdicts });
-    for (const verdict of answer.verdicts) show(before.get(verdict.catch).crop, { ...verdict, done: true });
-    undoable.push({ review: answer.review, before });
-    say(label ? `${targets.length} marked as ${label}` : `${targets.length} confirmed`);
-  });
+  if (cursor()) moveTo(beside(targets.at(-1), 1) ?? targets.at(-1));
+  failed = failed.filter((change) => !change.numbers.every((number) => numbers.includes(number)));
+  save({ numbers, async send() {
+    verdicts ??= targets.map(({ dataset: seen }) => ({ catch: Number(seen.catch), version: Number(seen.version), label: seen.label, ...choice }));
+    const answer = await post("/api/reviews", { verdicts, request });
+    if (answer.verdicts.length && !undoable.some(({ review }) => review === answer.review)) undoable.push({ review: answer.review, numbers });
+    await showAsTheyAre(numbers);
+    if (choice && choice !== DEBRIS && !known().some(({ label }) => label === choice.label)) await loadLabels();
+    for (const { catch: number } of answer.conflicts) cropOf(number)?.classList.add("theirs");
+    if (answer.conflicts.length) say(`Someone else has just reviewed ${answer.conflicts.length} of these. Their labels stand, and are shown now.`, true);
+    else if (!failed.length) say(choice ? `${numbers.length} marked as ${answer.verdicts[0].label}` : `${numbers.length} confirmed`);
+  } });
 }
 
 function undo() {
-  save(async () => {
-    if (!undoable.length) return;
-    const restored = await post(`/api/reviews/${undoable.at(-1).review}/undo`);
-    const { before } = undoable.pop();
-    for (const number of restored) show(before.get(number).crop, before.get(number));
-    say(`${restored.length} put back`);
-  });
+  let last;
+  save({ numbers: [], async send() {
+    if (!(last ??= undoable.pop())) return;
+    const restored = await post(`/api/reviews/${last.review}/undo`);
+    await showAsTheyAre(last.numbers);
+    if (cursor()) moveTo(cropOf(last.numbers[0]));
+    await loadLabels();
+    const left = last.numbers.length - restored.length;
+    say(`${restored.length} put back${left ? `, and ${left} left as someone has labelled them since` : ""}`);
+  } });
 }
 
-async function nextPage({ currentTarget: { dataset } }) {
+function putBack(targets) {
+  const reviewed = targets.filter(isDone).map((crop) => [numberOf(crop), crop.dataset.review]);
+  const numbers = reviewed.map(([number]) => number);
+  select(targets, false);
+  save({ numbers, async send() {
+    for (const [number, review] of reviewed) await post(`/api/reviews/${review}/undo?catch=${number}`);
+    await showAsTheyAre(numbers);
+  } });
+}
+
+// Looking
+
+function enlarge([crop]) {
+  if (!crop) return;
+  const [dialog, { src, naturalWidth: width, naturalHeight: height }] = [byId("zoom"), crop.querySelector("img")];
+  const [x0, y0, x1, y1] = crop.dataset.box ? crop.dataset.box.split(" ").map(Number) : [0, 0, width, height];
+  const set = (part, values) => Object.entries(values).forEach((pair) => dialog.querySelector(part).setAttribute(...pair));
+  set("svg", { viewBox: `0 0 ${width} ${height}` });
+  set("image", { href: src, width, height });
+  set("rect", { x: x0, y: y0, width: x1 - x0, height: y1 - y0 });
+  set("a", { href: `/catches/${crop.dataset.catch}/card` });
+  dialog.querySelector("h2").textContent = crop.title;
+  dialog.showModal();
+}
+
+async function showSimilar(targets) {
+  if (!targets.length) return;
   await saving;
-  // What was reviewed leaves the queue, so only the rest is skipped.
-  const staying = crops.filter((crop) => "keepsDone" in dataset || !isDone(crop));
-  const url = new URL(location);
-  url.searchParams.set("skip", Number(dataset.skip) + staying.length);
-  location = url;
+  const query = new URLSearchParams(targets.slice(0, 100).map((crop) => ["like", crop.dataset.catch]));
+  query.set("trap", new URLSearchParams(location.search).get("trap") ?? "");
+  location.search = query;
+}
+
+// Keys
+
+// Digits go by their place, as do letters on a keyboard of another script.
+function keyOf({ code, key }) {
+  if (/^(Digit|Numpad)\d$/.test(code) && !key.startsWith("Arrow")) return code.at(-1);
+  return key.length === 1 && !/[ -~]/.test(key) && code.startsWith("Key") ? code.at(-1).toLowerCase() : key.toLowerCase();
 }
 
 function onKey(event) {
-  if (dialog.open || event.altKey || event.target.matches("input, select")) return;
-  const key = event.key.toLowerCase();
+  if (document.querySelector("dialog[open]") || event.altKey || event.target.matches("input, select")) return;
+  const key = keyOf(event);
   if (event.ctrlKey || event.metaKey) return key === "z" && undo();
-  const moves = { arrowleft: () => cursor - 1, arrowright: () => cursor + 1, arrowup: () => inNextRow(-1), arrowdown: () => inNextRow(1) };
-  const button = [...document.querySelectorAll("[data-key]")].find((one) => one.dataset.key === key);
   if (key === "enter" && event.target.matches("a, button:not(.crop)")) return;
-  if (moves[key]) moveTo(moves[key](), event.shiftKey);
-  else if (key === "escape") select(crops, false);
-  else if (button) event.repeat || button.click(); // a held key must not run through the page
-  else return;
+  const moves = { arrowleft: [beside, -1], arrowright: [beside, 1], arrowup: [inNextRow, -1], arrowdown: [inNextRow, 1] };
+  const button = [...document.querySelectorAll("[data-key]:not([hidden])")].find((one) => one.dataset.key === key);
+  if (moves[key]) moveTo(cursor() ? moves[key][0](cursor(), moves[key][1]) : crops()[0], event.shiftKey);
+  else if (key === "escape") select(crops(), false);
+  else if (!button) return;
+  // After an undo that has yet to move the cursor back, a key waits its turn. A held key must not run on.
+  else if (!event.repeat) undoing ? undoing.then(() => button.click()) : button.click();
   event.preventDefault();
 }
 
-if (crops.length) {
-  crops.forEach((crop, index) =>
-    crop.addEventListener("click", (event) => {
-      if (!event.shiftKey) select([crop], !isSelected(crop));
-      if (event.pointerType === "touch") crops[cursor].classList.remove("cursor");
-      else moveTo(index, event.shiftKey);
-    }),
-  );
-  for (const button of document.querySelectorAll(".toolbar [data-label]")) {
-    button.addEventListener("click", () => judge(button.dataset.label, button.dataset.role));
-  }
-  byId("confirm").addEventListener("click", () => judge());
-  byId("undo").addEventListener("click", undo);
-  byId("all").addEventListener("click", () => (selected().length ? select(crops, false) : select(crops.filter((crop) => !isDone(crop)), true)));
-  byId("other").addEventListener("click", () => dialog.showModal());
-  byId("next")?.addEventListener("click", nextPage);
+if (grid) {
+  const turn = (pages) => () => (saving = saving.then(() => turnTo(start + pages * queue.size)).catch(() => say("The hub did not answer. Try again.", true)));
+  const actions = {
+    confirm: (event) => judge(targetsOf(event)),
+    debris: (event) => judge(targetsOf(event), DEBRIS),
+    back: (event) => putBack(targetsOf(event)),
+    enlarge: (event) => enlarge(targetsOf(event)),
+    similar: (event) => showSimilar(targetsOf(event)),
+    async other(event) {
+      const targets = targetsOf(event);
+      const choice = targets.length && (await askLabel("Another label"));
+      if (choice) judge(targets, choice);
+    },
+    all() {
+      const open = crops().filter((crop) => !isDone(crop));
+      selected().length ? select(crops(), false) : select(open.length ? open : crops(), true);
+    },
+    undo() {
+      undo();
+      const mine = (undoing = saving.then(() => undoing === mine && (undoing = null)));
+    },
+    retry: () => failed.splice(0).forEach(save),
+    previous: turn(-1),
+    next: turn(1),
+  };
+  for (const [id, action] of Object.entries(actions)) byId(id).addEventListener("click", action);
   // A click on the toolbar leaves the focus in the grid, so that Enter still confirms.
   document.querySelector(".toolbar").addEventListener("mousedown", (event) => event.preventDefault());
-  const { label, role } = dialog.querySelector("form").elements;
-  label.addEventListener("input", () => {
-    role.value = [...label.list.options].find((option) => option.value === label.value)?.dataset.role ?? role.value;
-  });
-  dialog.addEventListener("close", () => {
-    if (dialog.returnValue === "apply") judge(label.value, role.value);
-    dialog.returnValue = "";
-  });
   document.addEventListener("keydown", onKey);
-  addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
-  if (!matchMedia("(pointer: coarse)").matches) moveTo(0);
+  addEventListener("beforeunload", (event) => (unsaved || failed.length) && event.preventDefault());
+  showLabels();
+  layOut(crops());
 }

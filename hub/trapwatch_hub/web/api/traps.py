@@ -1,38 +1,43 @@
-"""The JSON API. The pages make their changes through it too."""
+"""Traps, and what they have sent."""
 
 from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection, RowMapping, Table, select
 
-from trapwatch_core.protocol.messages import LinerChanged, LureChanged, State, TakeSnapshot
-from trapwatch_hub import commands, history, labels, overview, schema, traps
+from trapwatch_core.protocol.messages import LinerChanged, LureChanged, State, TakePhoto, TakeSnapshot
+from trapwatch_hub import commands, history, overview, schema, traps
 from trapwatch_hub.database import utc_now
 from trapwatch_hub.exports.selection import EARLIEST, LATEST
 from trapwatch_hub.intake import set_aside
-from trapwatch_hub.web.access import Reading, Store, collector_of
+from trapwatch_hub.summary import Status, Summary
+from trapwatch_hub.web.access import Hub, Reading, Store
+from trapwatch_hub.web.api.pictures import picture
 
 router = APIRouter(prefix="/api")
-Number = Annotated[int, Path(ge=1, lt=2**63)]
 After = Annotated[int, Query(ge=0, lt=2**63, description="The last `number` of the page before")]
 Limit = Annotated[int, Query(ge=1, le=10_000)]
 _BUTTONS: dict[str, type[commands.Button]] = {
     "liner-changed": LinerChanged,
     "lure-changed": LureChanged,
     "snapshot": TakeSnapshot,
+    "photo": TakePhoto,
 }
 
 
 class Trap(BaseModel):
     trap: str
-    status: overview.Status
+    display_name: str
+    block: str
+    crop: str
+    status: Status
     findings: list[str]
     totals: dict[str, int] = Field(description="Every catch so far by label, after corrections")
-    last_7_days: dict[str, int] = Field(description="Today and the six days before")
-    days_observed: int = Field(description="Of those seven")
+    last_7_days: dict[str, int] = Field(description="As a rule of 7d counts: up to its last usable photo")
+    days_observed: int = Field(description="Those with a photo, of today and the six before")
     roles: dict[str, str]
     online: bool | None
     last_heard: datetime
@@ -50,6 +55,7 @@ class TrapInFull(Trap):
 class Day(BaseModel):
     day: date
     hours_observed: float
+    has_photo: bool = Field(description="If not, what arrived that day is counted at the next photo")
     counts: dict[str, int]
 
 
@@ -67,6 +73,7 @@ class Catch(_Event):
     label: str
     role: str = Field(description="A catch with the role `debris` does not count")
     review: int | None = Field(description="The review that gave the label, if a person did")
+    version: int
     model: str
     model_label: str
     confidence: float
@@ -82,28 +89,23 @@ class Alert(_Event):
     message: str
 
 
-class Verdicts(BaseModel):
-    verdicts: list[labels.Verdict] = Field(min_length=1, max_length=1000)
-
-
-class Review(Verdicts):
-    review: int
-
-
 class Health(BaseModel):
     problem: str | None = Field(description="Why the hub is not receiving, if it is not")
     set_aside: int
 
 
-def _as_json(summary: overview.Summary) -> dict[str, object]:
+def _as_json(summary: Summary) -> dict[str, object]:
     row = summary.row
     return {
         "trap": summary.name,
+        "display_name": summary.title,
+        "block": summary.block,
+        "crop": row.crop or "",
         "status": summary.status,
         "findings": [finding.text for finding in summary.findings],
         "totals": summary.totals,
         "last_7_days": summary.this_week,
-        "days_observed": summary.days_observed[0],
+        "days_observed": summary.days_observed,
         "roles": summary.roles,
         "online": row.online,
         "last_heard": row.last_heard,
@@ -131,7 +133,10 @@ def get_trap(db: Reading, trap: str) -> TrapInFull:
 def list_days(db: Reading, trap: str, first: date = EARLIEST, last: date = LATEST) -> list[Day]:
     """In the trap's time zone. A day that is left out was not observed."""
     days = history.observed_days(db, traps.find(db, trap), first, last).values()
-    return [Day(day=day.start, hours_observed=round(day.hours, 2), counts=day.caught) for day in days]
+    return [
+        Day(day=day.start, hours_observed=round(day.hours, 2), has_photo=day.observed, counts=day.caught)
+        for day in days
+    ]
 
 
 @router.get("/traps/{trap}/catches", tags=["traps"])
@@ -147,12 +152,12 @@ def list_alerts(db: Reading, trap: str, after: After = 0, limit: Limit = 1000) -
 @router.get("/traps/{trap}/snapshot.jpg", tags=["traps"], response_class=Response)
 def get_snapshot(db: Reading, trap: str) -> Response:
     snapshot = schema.snapshots.c
-    return _picture(db.scalar(select(snapshot.jpeg).where(snapshot.trap == traps.find(db, trap).name)))
+    return picture(db.scalar(select(snapshot.jpeg).where(snapshot.trap == traps.find(db, trap).name)))
 
 
 @router.post("/traps/{trap}/commands/{action}", tags=["traps"], status_code=202)
 def send_command(
-    database: Store, trap: str, action: Literal["liner-changed", "lure-changed", "snapshot"]
+    database: Store, trap: str, action: Literal["liner-changed", "lure-changed", "snapshot", "photo"]
 ) -> None:
     """It is repeated until the trap answers."""
     with database.writing() as db:
@@ -166,29 +171,16 @@ def retire_trap(database: Store, trap: str) -> None:
         traps.retire(db, trap)
 
 
-@router.get("/catches/{number}/crop.jpg", tags=["review"], response_class=Response)
-def get_crop(db: Reading, number: Number) -> Response:
-    return _picture(db.scalar(select(schema.crops.c.jpeg).where(schema.crops.c.catch == number)))
-
-
-@router.post("/reviews", tags=["review"])
-def review(database: Store, given: Verdicts) -> Review:
-    """Confirms or relabels catches, and tells their traps. The label `debris` takes one out of the counts."""
+@router.post("/traps/{trap}/restore", tags=["traps"], status_code=204)
+def restore_trap(database: Store, trap: str) -> None:
+    """Puts a retired trap back on the Today page."""
     with database.writing() as db:
-        number, verdicts = labels.review(db, given.verdicts)
-    return Review(review=number, verdicts=verdicts)
-
-
-@router.post("/reviews/{number}/undo", tags=["review"])
-def undo_review(database: Store, number: Number) -> list[int]:
-    """Gives the catches that were put back. One that was reviewed again since is left alone."""
-    with database.writing() as db:
-        return labels.undo(db, number)
+        traps.retire(db, trap, retired=False)
 
 
 @router.get("/health", tags=["hub"])
-def get_health(request: Request, db: Reading) -> Health:
-    return Health(problem=collector_of(request).problem, set_aside=set_aside.count(db))
+def get_health(hub: Hub, db: Reading) -> Health:
+    return Health(problem=hub.collector.problem, set_aside=set_aside.count(db))
 
 
 @router.post("/set-aside/clear", tags=["hub"], status_code=204)
@@ -200,9 +192,3 @@ def clear_set_aside(database: Store) -> None:
 def _page(db: Connection, table: Table, trap: str, after: int, limit: int) -> Sequence[RowMapping]:
     query = select(table).where(table.c.trap == traps.find(db, trap).name, table.c.number > after)
     return db.execute(query.order_by(table.c.number).limit(limit)).mappings().all()
-
-
-def _picture(jpeg: bytes | None) -> Response:
-    if jpeg is None:
-        raise traps.NotFoundError("There is no such picture.")
-    return Response(jpeg, media_type="image/jpeg")

@@ -1,0 +1,1 @@
+"""What changes under a running trap: its model file, its rules, and what its hub has signed."""

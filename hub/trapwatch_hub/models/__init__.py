@@ -1,0 +1,1 @@
+"""Teaching models from reviewed crops, keeping them, and rolling them out."""

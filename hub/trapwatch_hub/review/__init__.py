@@ -1,0 +1,1 @@
+"""Checking and correcting what the traps have counted."""
