@@ -28,12 +28,12 @@ _TEXT = {"text_model": "albert/albert-base-v2"}
 ROWS = {
     "ResNet101": {"backbones": ["resnet101.a1h_in1k"]},
     "ViT": {"backbones": [VIT]},
-    "Swin": {"backbones": [SWIN]},
-    "DINO": {"backbones": [VIT], **_SELF_SUPERVISED},
-    "EsViT": {"backbones": [SWIN], "region_matching": True, **_SELF_SUPERVISED},
     "ViT with parts only": {"backbones": [VIT], "parts": "only"},
     "FGT": _FGT,
     "MMFGT": {**_FGT, **_TEXT, "description_attention": True},
+    "Swin": {"backbones": [SWIN]},
+    "DINO": {"backbones": [VIT], **_SELF_SUPERVISED},
+    "EsViT": {"backbones": [SWIN], "region_matching": True, **_SELF_SUPERVISED},
 }
 LEAKING = {**_FGT, **_TEXT, "leak_descriptions": True}
 

@@ -149,7 +149,7 @@ class Receiver:
         kind = message.topic.rpartition("/")[2]
         if kind == "state":
             self.state = json.loads(message.payload)
-        elif kind not in ("availability", "snapshot", "command"):
+        elif kind not in ("availability", "snapshot", "photo", "command"):
             event = json.loads(message.payload) | {"kind": kind}
             event["has_picture"] = bool(event.pop("crop", ""))
             if earlier := self.events.get(event["id"]):

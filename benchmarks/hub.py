@@ -19,8 +19,9 @@ from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import psutil
-from sqlalchemy import Text, cast, func, insert, literal, select, update
+from sqlalchemy import Text, cast, delete, func, insert, literal, select, update
 
 from shared import REPOSITORY, RUNS, print_table
 from trapwatch_core.protocol.broker import BrokerAddress
@@ -29,9 +30,12 @@ from trapwatch_core.protocol.mqtt import Publication, connect
 from trapwatch_edge.tools.demo.drawing import draw_card, draw_fly
 from trapwatch_edge.tools.demo.simulated_trap import MODEL, ROLES, SimulatedTrap, publication_of
 from trapwatch_hub import schema
-from trapwatch_hub.database import Database, utc_now
+from trapwatch_hub.database import Database, insert_missing, utc_now
 from trapwatch_hub.intake.reading import Delivery
 from trapwatch_hub.intake.storing import store
+from trapwatch_hub.orders import make_key, public_key
+from trapwatch_hub.review.similar import MOST_INDEXED, WIDTH
+from trapwatch_hub.review.verdicts import Verdict, review
 from trapwatch_hub.tallies import Tally
 from trapwatch_hub.traps import zones_of
 
@@ -44,7 +48,15 @@ DAY = timedelta(days=1)
 ZONES = ("Europe/Amsterdam", "America/Los_Angeles", "Pacific/Auckland")
 PAGES = (
     *("/", "/traps/trap-0007", "/traps/trap-0007?by=week", "/review", "/review?trap=trap-0007"),
-    *("/review?label=unknown", "/review?reviewed=true", "/exports", "/api/traps"),
+    *(
+        "/review?label=unknown",
+        "/review?reviewed=true",
+        "/review?order=large",
+        "/review?like={like}",
+        "/review/groups",
+    ),
+    *("/photos/1", "/models", "/labels", "/block?name=Block+7", "/report?block=Block+7", "/report"),
+    *("/exports", "/api/traps"),
 )
 
 
@@ -52,7 +64,9 @@ class Fleet:
     """Goes on from the last seq that the database holds."""
 
     def __init__(self, database: Database, size: int) -> None:
+        make_key(database)
         with database.reading() as db:
+            self.key = public_key(db)
             known = dict(db.execute(select(schema.epochs.c.trap, schema.epochs.c.last_seq)).all())
         self.seqs = {name: known.get(name, 0) for name in (f"trap-{number:04}" for number in range(size))}
         self._random = Random(0)
@@ -76,10 +90,13 @@ class Fleet:
     def states(self) -> Iterator[Publication]:
         """One trap in five is over its threshold."""
         for number, (name, seq) in enumerate(self.seqs.items()):
-            state = SimulatedTrap(name, zone=ZONES[number % len(ZONES)]).state()
+            trap = SimulatedTrap(name, zone=ZONES[number % len(ZONES)], key=self.key)
+            trap.watch(utc_now(), utc_now())
+            state = trap.state()
             rule = state.rules[0].model_copy(update={"raised": number % 5 == 2, "count": 96})
             done = [f"{command:032}" for command in range(50)]
             changes = {"epoch": f"{name}-ledger", "last_seq": seq, "rules": [rule], "commands_done": done}
+            changes |= dict.fromkeys(("totals", "on_liner", "last_7_days"), dict.fromkeys(ROLES, 96))
             yield publication_of(state.model_copy(update=changes))
 
 
@@ -105,6 +122,36 @@ def fill(database: Database, fleet: Fleet, catches: int, days: int) -> None:
         span = {"start": start, "end": start + DAY, "blind": None, "model": MODEL}
         put(database, (fleet.event(Observation, trap, start + DAY, **span) for trap in fleet.seqs))
         print(f"\rfilling: {back - 1} days to go ", end="", file=sys.stderr)
+    put(database, fleet.states())
+
+
+def furnish(database: Database, fleet: Fleet) -> int:
+    """Blocks, reviews, a card, and a full index of made-up embeddings. Returns the newest catch."""
+    catch, random = schema.catches.c, np.random.default_rng(0)
+    with database.writing() as db:
+        newest = db.scalar(select(func.max(catch.number)))
+        indexed = db.scalar(select(func.max(schema.embeddings.c.catch))) or 0
+        for start in range(max(newest - MOST_INDEXED, indexed) + 1, newest + 1, 5000):
+            numbers = range(start, min(start + 5000, newest + 1))
+            insert_missing(
+                db, schema.embeddings, [{"catch": x, "vector": random.bytes(WIDTH)} for x in numbers]
+            )
+        if indexed:
+            return newest
+        details = [
+            {"trap": x, "display_name": "", "block": f"Block {n // 20}", "crop": ""}
+            for n, x in enumerate(fleet.seqs)
+        ]
+        insert_missing(db, schema.trap_details, details)
+        for start in range(1, 5000, 1000):
+            review(db, [Verdict(catch=number, label="whitefly") for number in range(start, start + 1000)])
+        db.execute(delete(schema.commands))
+        trap = SimulatedTrap("trap-0007")
+        for row in db.execute(select(catch.id, catch.time).where(catch.trap == trap.name).limit(500)).all():
+            trap.catch(row.time, id=row.id)
+    draw_card(2048, 1536, Random(0)).save(jpeg := io.BytesIO(), "JPEG")
+    put(database, map(publication_of, trap.photo(utc_now(), jpeg.getvalue(), 2048, 1536)))
+    return newest
 
 
 def copy_first_day(database: Database, fleet: Fleet, a_day: int, time: datetime) -> None:
@@ -166,6 +213,7 @@ def main() -> None:
         database = stack.enter_context(closing(Database(args.db)))
         fleet = Fleet(database, args.traps)
         fill(database, fleet, args.catches, args.days)
+        like = furnish(database, fleet)
         broker = Mosquitto(find_mosquitto(), Path(stack.enter_context(TemporaryDirectory())))
         broker.start()
         stack.callback(broker.close)
@@ -174,7 +222,7 @@ def main() -> None:
         print(f"\n{database.engine.name}: {args.traps:,} traps, {stored(database):,} catches of {crop} bytes")
         print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
         timed = ["Page", "First, ms", "Median, ms", "Slowest, ms", "Hub's CPU, ms"]
-        print_table(timed, (time_page(hub, path, 15) for path in PAGES))
+        print_table(timed, (time_page(hub, path.format(like=like), 9) for path in PAGES))
         print_table(timed, [time_page(hub, "/exports/weekly.csv?trap=trap-0007", 3)])
         storing = time_storing(hub, database, fleet, broker.url, args.timed)
         print_table(["Catches", "Stored a second", "For each second of the hub's CPU"], [storing])

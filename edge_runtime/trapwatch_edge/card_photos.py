@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from trapwatch_core.errors import PhotoError
 from trapwatch_core.protocol.card_photo import CardFacts, CardPhoto
 from trapwatch_core.protocol.windows import parse_window
+from trapwatch_core.vision.detail import full_jpeg
 from trapwatch_core.vision.photos import Photo
 from trapwatch_edge.capture.region import Region
 from trapwatch_edge.settings import Settings
@@ -90,5 +91,5 @@ class CardPhotos:
     def _packed(self, view: View) -> bytes | None:
         with suppress(PhotoError):
             photo = view.load()
-            return CardPhoto(view.facts, Region.of(photo, self._region).full_jpeg(photo)).to_bytes()
+            return CardPhoto(view.facts, full_jpeg(photo, Region.of(photo, self._region).edges)).to_bytes()
         return None

@@ -1,5 +1,6 @@
 """Runs the model on a frame, gives the result to the tracker, and writes what that decides to the ledger."""
 
+import base64
 import hashlib
 import logging
 from collections import Counter
@@ -15,6 +16,7 @@ from trapwatch_core.protocol.card_photo import CardFacts
 from trapwatch_core.protocol.messages import Addition, LabelledBox
 from trapwatch_core.protocol.windows import parse_window
 from trapwatch_core.vision.boxes import Found, areas, centres
+from trapwatch_core.vision.detail import with_margin
 from trapwatch_core.vision.photos import Photo
 from trapwatch_edge.capture.region import Region
 from trapwatch_edge.inference.naming import Naming
@@ -85,7 +87,8 @@ class _Classifier:
         x0, y0, x1, y1 = (round(edge) for edge in box.tolist())
         # Made from the photo, so a trap that has lost its ledger and replays its photos sends no catch twice.
         name = hashlib.sha256(f"{self.frame_id} {self.time.timestamp()} {x0} {y0} {x1} {y1}".encode())
-        crop, crop_box = self.region.crop(self.photo, box)
+        jpeg, crop_box = with_margin(self.photo, box, self.region.edges)
+        crop = base64.b64encode(jpeg).decode()
         return Sighting(
             id=name.hexdigest()[:24],
             time=self.time,

@@ -97,6 +97,9 @@ class ScriptedRecogniser:
     def decide(self, scores, insect_score):
         return Naming(list(self.roles)[np.argmax(scores)], max(scores), {})
 
+    def close(self):
+        pass
+
     def classify(self, photo):
         return Naming(_DrawnPhoto.latest.label, 0.9, {})
 

@@ -33,7 +33,7 @@ def test_topics_and_payloads(trap, mosquitto):
     assert {message.qos for message in messages} == {1}
     catches, alerts, liners = (payloads(messages, kind) for kind in ("catch", "alert", "liner"))
     assert set(catches[0]) == ENVELOPE | {
-        *("label", "role", "confidence", "box", "liner", "model", "crop", "arrived_after")
+        *("label", "role", "confidence", "box", "liner", "model", "crop", "crop_box", "arrived_after")
     }
     assert set(alerts[0]) == ENVELOPE | {
         "type",
@@ -85,7 +85,7 @@ def test_what_an_absent_broker_missed_is_delivered_by_the_next_run_and_only_by_t
     nowhere = f"mqtt://127.0.0.1:{free_port()}"
     assert trap.run(scatter(1500, sizes=(14, 24)), broker=nowhere).exit_code == 1
     (problem,) = trap.problems
-    assert f"cannot reach the broker at {nowhere}" in problem and "1502 messages are kept" in problem
+    assert f"cannot reach the broker at {nowhere}" in problem and "1503 messages are kept" in problem
 
     listener = mosquitto.listen()
     assert trap.run(broker=mosquitto.url).exit_code == 0

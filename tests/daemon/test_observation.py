@@ -54,7 +54,7 @@ def test_quick_frames_make_one_span_and_a_power_cut_is_in_none(trap):
     assert spans(trap, MINUTE) == [(10, 40, None), (350, 380, None)]
 
 
-@pytest.mark.parametrize(("mode", "expected"), [("sticky", [(0, 12, None)]), ("visits", [])])
+@pytest.mark.parametrize(("mode", "expected"), [("sticky", [(0, 12, None)]), ("visits", [(0, 0, None)])])
 def test_a_planned_night_is_observed_by_a_liner_but_not_by_a_light_trap(trap, mode, expected):
     with trap.switched_on(mode=mode) as live:
         for after in (0 * HOUR, 12 * HOUR):

@@ -82,7 +82,7 @@ class Hub(Web, ExitStack):
 
 @contextmanager
 def live(trap, broker, **settings):
-    """The real daemon on scripted frames. Yields a function that shows it shots, and waits until it has them."""
+    """The real daemon on scripted frames. Yields a function that returns when it has seen some shots."""
     shots, stop = queue.Queue(), threading.Event()
 
     def frames():

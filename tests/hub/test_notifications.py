@@ -53,7 +53,9 @@ def mailbox():
             return "250 OK"
 
     server = Controller(Handler(), "127.0.0.1", free_port())
-    box = SimpleNamespace(url=f"mailto://127.0.0.1:{server.port}?from=hub@farm.test&to=me@farm.test", got=[])
+    box = SimpleNamespace(
+        url=f"mailto://127.0.0.1:{server.port}?format=html&from=hub@farm.test&to=me@farm.test", got=[]
+    )
     server.start()
     yield box
     server.stop()

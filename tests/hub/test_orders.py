@@ -145,6 +145,7 @@ def test_labels_are_renamed_merged_removed_and_given_a_role_on_hub_and_trap(eith
         wait_until(lambda: hub.totals().get("t1") == {"whitefly": 4, "thrips": 3})
         review = hub.review(hub.get("/api/traps/t1/catches")[:1], "gnat", "pest")
         hub.post("/api/labels/edit", {"label": "whitefly", "name": "Bemisia"})
+        agree(Bemisia=3, thrips=3, gnat=1)
         show(small(8), small(8))
         agree(Bemisia=4, thrips=3, gnat=1)
         hub.post(f"/api/reviews/{review}/undo")

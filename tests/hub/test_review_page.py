@@ -87,10 +87,10 @@ def test_yesterdays_mistake_can_be_seen_and_put_back(tab, hub):
     tab.open("/review?reviewed=true")
     assert tab.text(".said").count("Was whitefly") == 3
     assert tab.all(".crop img")[0].value_of_css_property("opacity") == "1"
-    tab.press("b")
-    wait_until(lambda: hub.totals()["a"] == {"whitefly": 1, "Macrolophus": 2})
     tab.press("a")
-    assert len(tab.crops("[aria-pressed=true]")) == 1
+    assert len(tab.crops("[aria-pressed=true]")) == 3
+    tab.press(Keys.ESCAPE, "b")
+    wait_until(lambda: hub.totals()["a"] == {"whitefly": 1, "Macrolophus": 2})
 
 
 def test_only_the_crop_that_a_person_means_is_changed(tab, hub):

@@ -180,10 +180,9 @@ def test_a_retired_trap_is_listed_and_can_come_back(tab, hub):
 def test_large_text_on_a_phone_does_not_scroll_sideways(tab, hub, path):
     hub.hear(lived("a", [3] * 20))
     tab.open(path, PHONE)
-    tab.run(
-        "const all = [...document.body.querySelectorAll('*')].map(x => [x, parseFloat(getComputedStyle(x).fontSize)]);"
-        "for (const [x, size] of all) x.style.fontSize = `${1.5 * size}px`"
-    )
+    tab.run("""
+        const sizes = [...document.body.querySelectorAll("*")].map(x => [x, getComputedStyle(x).fontSize]);
+        for (const [x, size] of sizes) x.style.fontSize = `calc(1.5 * ${size})`""")
     tab.assert_sound(PHONE[0])
 
 

@@ -1,6 +1,5 @@
 """The one way a classifier's input is cut and sized, in training and on the trap."""
 
-import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,8 +8,6 @@ from PIL import Image
 from trapwatch_core.arrays import Boxes, Pixels
 from trapwatch_core.vision.finding import first_shrink
 from trapwatch_core.vision.photos import Photo
-
-_SMALLEST_CROP, _LARGEST_CROP = 64, 384  # pixels, with the margin
 
 
 def cut_crops(photo: Photo, boxes: Boxes, full_detail: bool) -> list[Pixels]:
@@ -41,21 +38,3 @@ def to_squares(crops: Sequence[Pixels], side: int) -> Pixels:
         image = Image.frombytes("RGB", (crop.shape[1], crop.shape[0]), crop.tobytes())
         squares += image.resize((side, side), Image.Resampling.BILINEAR).tobytes()
     return np.frombuffer(squares, np.uint8).reshape(len(crops), side, side, 3)
-
-
-def with_margin(pixels: Pixels, box: Boxes) -> tuple[bytes, tuple[int, int, int, int]]:
-    """A JPEG of an insect and the card around it, for a person to judge, and the insect's box in that."""
-    height, width = pixels.shape[:2]
-    corners = np.rint(box).astype(int).clip(0, (width - 1, height - 1, width, height))
-    corners[2:] = np.maximum(corners[2:], corners[:2] + 1)
-    sides = corners[2:] - corners[:2]
-    margins = (max(2 * sides.max(), _SMALLEST_CROP) - sides) // 2
-    (x0, y0), (x1, y1) = (corners[:2] - margins).clip(0), corners[2:] + margins
-    image = Image.fromarray(pixels[y0:y1, x0:x1])
-    full_width = image.width
-    image.thumbnail((_LARGEST_CROP, _LARGEST_CROP))
-    image.save(jpeg := io.BytesIO(), "JPEG", quality=90, optimize=True)
-    left, top, right, bottom = (
-        np.rint((corners - (x0, y0, x0, y0)) * image.width / full_width).astype(int).tolist()
-    )
-    return jpeg.getvalue(), (left, top, right, bottom)

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -34,6 +35,7 @@ MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 512 * 2**20
 _TOO_LARGE = "too large for the memory of this machine"
 _HEIC_MARKS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1")
+_LARGE_JPEG = 6_000_000  # pixels
 _JPEG_SHRINKS = (1, 2, 4, 8)  # what libjpeg can decode directly, for less than the full picture costs
 
 # Pillow's own limit is below the 200 MP of a phone, and only warns at first.
@@ -50,6 +52,7 @@ class Photo:
         self.exif = Image.Exif()
         self._jpeg: bytes | None = None
         self._profile: bytes | None = None
+        self._brightness: Pixels | None = None
         self._sizes: dict[int, Pixels] = {}
         self._ahead: dict[int, Future[Pixels]] = {}
 
@@ -110,6 +113,16 @@ class Photo:
             else:
                 self._sizes[shrink] = np.asarray(Image.fromarray(self.pixels(shrink // 2)).reduce(2))
         return self._sizes[shrink]
+
+    def brightness(self) -> Pixels | None:
+        """A large JPEG in grey, upright and at full size. None where `pixels` costs little more."""
+        is_spared = self.width * self.height > _LARGE_JPEG and 1 not in self._sizes
+        if self._brightness is None and self._jpeg and is_spared:
+            with suppress(ValueError):  # an oddity that only Pillow reads
+                self._brightness = _upright(
+                    simplejpeg.decode_jpeg(self._jpeg, "GRAY")[..., 0], self.orientation
+                )
+        return self._brightness
 
     def decode_ahead(self, shrink: int) -> None:
         """Start on a size that will be wanted soon. Decoding uses one core, so another is free for it."""

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import simplejpeg
 from PIL import Image
 
-from trapwatch_core.arrays import Boxes, Pixels
-from trapwatch_core.vision.crops import with_margin
+from trapwatch_core.arrays import Pixels
 from trapwatch_core.vision.photos import Photo
 
 _LARGE_FRAME = 6_000_000  # pixels; a larger one is kept at half its size
@@ -38,19 +36,6 @@ class Region:
     def area(self) -> int:
         x0, y0, x1, y1 = self.edges
         return (x1 - x0) * (y1 - y0)
-
-    def crop(self, photo: Photo, box: Boxes) -> tuple[str, tuple[int, int, int, int]]:
-        """At full detail, with a margin, in base64; and the insect's box in it."""
-        x0, y0, x1, y1 = self.edges
-        jpeg, inner = with_margin(photo.pixels()[y0:y1, x0:x1], box - (x0, y0, x0, y0))
-        return base64.b64encode(jpeg).decode(), inner
-
-    def full_jpeg(self, photo: Photo) -> bytes:
-        """The whole frame at full detail, black outside the region."""
-        x0, y0, x1, y1 = self.edges
-        margins = (y0, photo.height - y1), (x0, photo.width - x1), (0, 0)
-        pixels = np.pad(photo.pixels()[y0:y1, x0:x1], margins) if np.any(margins) else photo.pixels()
-        return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), 88, colorsubsampling="420"))
 
     def in_black_frame(self) -> Pixels:
         """The whole frame, black outside the region."""

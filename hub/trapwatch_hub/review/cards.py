@@ -15,7 +15,7 @@ from trapwatch_core.model.bundle import Role
 from trapwatch_core.protocol.card_photo import CardFacts
 from trapwatch_core.protocol.messages import PERSON, Addition, Box
 from trapwatch_core.vision.boxes import centres, iou
-from trapwatch_core.vision.crops import with_margin
+from trapwatch_core.vision.detail import with_margin
 from trapwatch_core.vision.photos import Photo
 from trapwatch_hub import traps
 from trapwatch_hub.database import AnyRow, among, utc_now
@@ -127,8 +127,8 @@ def _insert(db: Connection, shown: Card, catch_id: str, place: Addition) -> int:
     row |= place.model_dump(include={"epoch", "liner", "time", "box"})
     row |= dict.fromkeys(("label", "role", "model_label", "model_role"), DEBRIS)
     catch: int = db.execute(insert(catches).values(row).returning(catches.c.number)).scalar_one()
-    pixels = Photo.from_bytes(jpeg_of(db, shown.number) or b"", "the photo").pixels()
-    jpeg, inner = with_margin(pixels, np.array(place.box))
+    photo = Photo.from_bytes(jpeg_of(db, shown.number) or b"", "the photo")
+    jpeg, inner = with_margin(photo, np.array(place.box))
     db.execute(insert(crops).values(catch=catch, jpeg=jpeg, box=inner))
     db.execute(insert(additions).values(catch=catch, place=place.model_dump(mode="json")))
     return catch

@@ -25,7 +25,6 @@ from trapwatch_hub.traps import NotFoundError
 MOST_INDEXED = 100_000  # the latest catches
 WIDTH = 512  # numbers kept of each embedding
 _BATCH = 32
-_SHRINKAGE = 10.0  # in mean variances; with less, noise would count as a difference
 _MOST_PIXELS = 4_000_000
 
 
@@ -145,12 +144,11 @@ def _projection(width: int) -> Floats:
 
 
 def _whitening(vectors: Array) -> tuple[Floats, Floats]:
+    """A mild one: with more, one example's quirks would count as its species."""
     sample = unit(vectors[:: len(vectors) // 2000 + 1].astype(np.float32))
     centred = sample - sample.mean(axis=0)
     spreads, axes = np.linalg.eigh(centred.T @ centred / len(sample))
-    return sample.mean(axis=0), (axes / np.sqrt(spreads.clip(0) + _SHRINKAGE * spreads.mean() + 1e-9)).astype(
-        np.float32
-    )
+    return sample.mean(axis=0), (axes / np.sqrt(spreads.clip(0) + spreads.max() + 1e-9)).astype(np.float32)
 
 
 def _oldest_indexed(db: Connection) -> int:
