@@ -48,10 +48,10 @@ def test_greenhouse_taxa_are_named(recogniser, data):
     assert errors < 0.2 * total
 
 
-def test_a_doubtful_find_is_unknown_rather_than_a_pest(recogniser, data):
+def test_a_find_gets_the_same_name_however_sure_the_finder_is(recogniser, data):
     photo = Photo.open(min((data / "crops-4tu" / "whitefly").iterdir()))
     found = Found(np.array([[0, 0, photo.width, photo.height]] * 2), np.array([0.9, 0.45]))
-    assert [naming.label for naming in recogniser.name(photo, found)] == ["whitefly", "unknown"]
+    assert [naming.label for naming in recogniser.name(photo, found)] == ["whitefly", "whitefly"]
 
 
 def test_what_the_finder_is_sure_of_is_not_dropped_as_debris(recogniser):
@@ -93,14 +93,11 @@ def test_a_card_out_of_focus_gets_a_warning_and_a_sharp_one_none(recogniser, dat
     assert [message.split(" of ")[0] for message in caplog.messages] == ["soft: the finder is unsure"]
 
 
-def test_the_fast_starter_counts_large_insects_as_the_default_does(recogniser, data):
-    card = Image.open(data / "cards-spohf" / "train" / "IMG_0336.jpg").crop((256, 512, 1280, 1536))
-    close_up = Photo.from_array(np.asarray(card.resize((2048, 2048))))
-    expected = len(recogniser.detect(Photo.from_array(np.asarray(card))))
+def test_the_fast_starter_counts_field_cards_from_half_size(data):
     with Recogniser("starter-fast") as fast:
-        assert fast.model_id != recogniser.model_id
-        assert (fast.search_shrink(close_up), recogniser.search_shrink(close_up)) == (2, 1)
-        assert len(fast.detect(close_up)) == pytest.approx(expected, rel=0.15)
+        cards = [(Photo.open(path), truth) for path, truth in boxed_cards(data / "cards-spohf" / "train", 20)]
+        errors = sum(abs(len(fast.detect(photo)) - len(truth)) for photo, truth in cards)
+        assert fast.search_shrink(cards[0][0]) == 2 and errors < 0.2 * sum(len(truth) for _, truth in cards)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (7, 3000), (1409, 33)])

@@ -85,7 +85,7 @@ def _decide_by_network(
         is_sure = False
     elif part.roles[best] == "debris":
         is_sure = may_be_debris and scores[best] >= _SURE_DEBRIS
-    else:  # to be a species, it must be an insect at all
+    else:
         is_sure = part.roles[best] == "other" or insect_score * scores[best] >= part.min_confidence
     return Naming(best if is_sure else UNKNOWN, scores[best], scores)
 
