@@ -43,9 +43,7 @@ def findings_of(summary: Summary, now: datetime) -> Iterator[Finding]:
         yield Finding("over threshold", standing_of(summary, rule, now))
     over = {rule.label for rule in summary.raised if rule.type == "count"}
     for label in sorted(set(summary.rising) - over):
-        yield Finding(
-            "rising", f"{label}: {summary.this_week.get(label, 0)} in 7d, faster than the week before"
-        )
+        yield Finding("rising", f"{label} is caught faster than the week before")
 
     state, silence = summary.state, allowed_silence(summary)
     health = state.health if state else None

@@ -22,7 +22,7 @@ def models(request: Request, db: Reading) -> HTMLResponse:
     traps = sorted(overview.outline(db, utc_now(), ~schema.traps.c.retired), key=lambda x: (x.block, x.title))
     stored, key, job = store.latest(db), orders.public_key(db), teaching.latest(db)
     choices = {row.id: row.id for row in stored if row.id not in store.shipped()} | store.shipped()
-    running = Counter(trap.state.model for trap in traps if trap.state)
+    running = Counter(trap.state.model for trap in traps if trap.state and trap.state.backend != "none")
     ordered = {
         trap: rest
         for trap, *rest in rows_of(db, select(*schema.orders.c["trap", "serial", "model", "previous"]))
