@@ -23,7 +23,7 @@ def train_and_export(kind, data, folder, *flags):
     return Bundle.open(folder / "my.trapmodel")
 
 
-def test_a_few_frames_teach_the_shipped_finder_something_new(tmp_path, rtx):
+def test_a_few_frames_teach_the_shipped_finder_something_new_and_it_teaches_the_fast_one(tmp_path, rtx):
     write_coco(tmp_path / "frames", colour=(0, 200, 255))
     bundle = train_and_export("finder", tmp_path / "frames", tmp_path, "--steps", "100", "--batch-size", "4")
     image, boxes = draw_card(99, colour=(0, 200, 255))
@@ -32,6 +32,32 @@ def test_a_few_frames_teach_the_shipped_finder_something_new(tmp_path, rtx):
     assert len(after) <= 7
     assert bundle.manifest.classifier == Bundle.open().manifest.classifier
     assert_builds_in_tensorrt(rtx, bundle)
+
+    distilled, out = tmp_path / "fast", tmp_path / "fast.trapmodel"
+    assert (
+        main(
+            [
+                "distill",
+                str(tmp_path / "run"),
+                "--out",
+                str(distilled),
+                "--steps",
+                "150",
+                "--batch-size",
+                "24",
+            ]
+        )
+        == 0
+    )
+    assert main(["export", str(distilled), "--out", str(out)]) == 0
+    before, after = (
+        Recogniser(one).find(Photo.from_array(np.asarray(image))) for one in ("starter-fast", out)
+    )
+    assert hits(before, np.array(boxes)).sum() < 5 <= hits(after, np.array(boxes)).sum()
+    assert (
+        main(["train", "finder", str(tmp_path / "frames"), "--base", str(out), "--out", str(tmp_path / "no")])
+        == 1
+    )
 
 
 @pytest.mark.parametrize("flags", [["--backbone", "plain"], []], ids=["plain", "pretrained"])

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -9,10 +10,11 @@ from trapwatch_core.data.frames import read_frames
 from trapwatch_core.vision.boxes import Found, sizes
 from trapwatch_core.vision.scoring import best_threshold, score_finder
 from trapwatch_train.drawing.cutouts import paste
+from trapwatch_train.finder.distilling import turned
 from trapwatch_train.finder.loss import _change
 from trapwatch_train.finder.model import load_finder
 from trapwatch_train.finder.partly_boxed import completed, is_partly_boxed
-from trapwatch_train.finder.patches import Patches
+from trapwatch_train.finder.patches import Patch, Patches, as_batch
 
 
 @pytest.fixture
@@ -95,3 +97,21 @@ def test_scores_match_a_case_worked_by_hand():
     assert score.ap50 == pytest.approx((51 + 50 * 2 / 3) / 101)
     assert (score.recall, score.precision, score.count_error) == (0.5, 0.5, 0)
     assert best_threshold([found], [truth]) == 0.6
+
+
+@pytest.mark.parametrize("turn", list(product((0, 1), repeat=3)))
+def test_a_turned_lesson_is_the_lesson_of_the_turned_picture(turn):
+    def lesson(pixels, shift):
+        y, x = np.nonzero(pixels[..., 0])
+        box = np.array([[x.min(), y.min(), x.max() + 1, y.max() + 1]])
+        return as_batch([Patch(pixels, box, np.zeros((320, 320), np.uint8))], np.array(shift), 2)
+
+    pixels, shift = np.zeros((320, 320, 3), np.uint8), [2, 6]
+    pixels[42:76, 102:152] = 200
+    got = turned(lesson(pixels, shift), *turn)
+    pixels, shift = (pixels.transpose(1, 0, 2), shift[::-1]) if turn[0] else (pixels, shift)
+    x, y = 1 - 2 * turn[1], 1 - 2 * turn[2]
+    expected = lesson(pixels[::y, ::x].copy(), [x * shift[0], y * shift[1]])
+    near = expected["targets"][..., 0] > 0.1
+    torch.testing.assert_close(got["targets"][near], expected["targets"][near])
+    assert torch.equal(got["pixels"], expected["pixels"]) and torch.equal(got["shift"], expected["shift"])
