@@ -21,7 +21,8 @@ def altered(path, change):
 
 def test_the_starter_is_small_credited_and_free_of_its_makers_paths():
     starter = Bundle.open()
-    assert STARTER.stat().st_size <= 30_000_000
+    shipped = [*STARTER.parent.glob("*.trapmodel"), *STARTER.parent.glob("*.npz")]
+    assert len(shipped) == 3 and sum(file.stat().st_size for file in shipped) <= 30_000_000
     assert starter.manifest.classifier.roles == {
         "whitefly": "pest",
         "Macrolophus": "beneficial",

@@ -60,7 +60,9 @@ def test_what_the_finder_is_sure_of_is_not_dropped_as_debris(recogniser):
     assert [naming.label for naming in recogniser.name(bare, found)] == ["debris", "unknown"]
 
 
-def test_twice_the_resolution_gives_the_same_count(recogniser, data):
+@pytest.mark.parametrize("model", ["starter", "starter-fast"])
+def test_twice_the_resolution_gives_the_same_count(model, data):
+    recogniser = Recogniser(model)
     once = twice = 0
     for path, _ in boxed_cards(data / "cards-spohf" / "train", 4):
         image = Image.open(path)
@@ -94,10 +96,11 @@ def test_a_card_out_of_focus_gets_a_warning_and_a_sharp_one_none(recogniser, dat
 
 
 def test_the_fast_starter_counts_field_cards_from_half_size(data):
+    cards = list(boxed_cards(data / "cards-spohf" / "train", None))
     with Recogniser("starter-fast") as fast:
-        cards = [(Photo.open(path), truth) for path, truth in boxed_cards(data / "cards-spohf" / "train", 20)]
-        errors = sum(abs(len(fast.detect(photo)) - len(truth)) for photo, truth in cards)
-        assert fast.search_shrink(cards[0][0]) == 2 and errors < 0.2 * sum(len(truth) for _, truth in cards)
+        errors = sum(abs(len(fast.detect(path)) - len(truth)) for path, truth in cards)
+        assert fast.search_shrink(Photo.open(cards[0][0])) == 2
+    assert errors < 0.2 * sum(len(truth) for _, truth in cards)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (7, 3000), (1409, 33)])

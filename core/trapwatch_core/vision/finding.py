@@ -40,14 +40,14 @@ def find_insects(
     """Boxes in the upright photo's pixels, best first. `min_score` only lengthens or shortens the list.
 
     A `fast` search halves any photo of over 1.5 MP and never looks closer, so it misses small insects.
-    A `distilled` network has learnt to see them at that size, and always gets that search.
+    A `distilled` network has learnt to see at half of its teacher's scales, and never looks closer either.
     """
     fast, gain = fast or distilled, DISTILLED_SHRINK if distilled else 1
 
     def search(shrink: float, pixels: Pixels) -> Found:
         return find_in_tiles(network, pixels, shrink, photo, _WEAKEST, Tiling())
 
-    pyramid = _pyramid(photo, main_shrink(photo, fast), _LAST_SIDE // gain)
+    pyramid = _pyramid(photo, main_shrink(photo, fast, distilled), _LAST_SIDE // gain)
     scales = {shrink: search(shrink, pixels) for shrink, pixels in pyramid}
     need = 1.0  # of the finest scale
     while not fast and need == 1 and (closer := _need_to_look_closer(photo, scales)):
@@ -59,9 +59,10 @@ def find_insects(
     return found[found.scores >= min_score]
 
 
-def main_shrink(photo: Photo, fast: bool) -> int:
+def main_shrink(photo: Photo, fast: bool = False, distilled: bool = False) -> int:
     shrink = first_shrink(photo.width, photo.height) if fast else 1
-    while photo.width * photo.height > _LARGE_PICTURE * shrink**2:
+    largest = _LARGE_PICTURE / (DISTILLED_SHRINK**2 if distilled else 1)
+    while photo.width * photo.height > largest * shrink**2:
         shrink *= 2
     return shrink
 

@@ -122,7 +122,9 @@ class Recogniser:
     def search_shrink(self, photo: Photo) -> int:
         """The size at which `find` does most of its work."""
         return (
-            first_shrink(photo.width, photo.height) if self._verify else main_shrink(photo, self._finder.fast)
+            first_shrink(photo.width, photo.height)
+            if self._verify
+            else main_shrink(photo, distilled=self._finder.fast)
         )
 
     def name(self, photo: Photo, found: Found) -> list[Naming]:

@@ -29,9 +29,7 @@ class MmfgtSettings(NamingSettings):
     cache: Path | None = None  # default: in the run
 
     text_model: str | None = "albert/albert-base-v2"
-    text_prior: float = Field(
-        default=60, ge=0
-    )  # the weight of a photo's match to each class's text, in logits
+    text_prior: float = Field(default=120, ge=0)  # the weight of a photo's match to each class's text
     description_attention: bool = False
     leak_descriptions: bool = False  # for the benchmark alone: each photo gets its true class's description
 
