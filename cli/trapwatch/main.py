@@ -52,6 +52,10 @@ EXTRA_THAT_INSTALLS = {
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="trapwatch", description="Counts the insects on a camera trap.")
+    if "--version" in argv:  # looking it up would slow down every start
+        from importlib.metadata import version
+
+        parser.add_argument("--version", action="version", version=f"trapwatch {version('trapwatch')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=summary)

@@ -27,7 +27,7 @@ def is_finder(source: Path) -> bool:
 def judge_finder(run: Path, data: Path) -> FinderScore:
     frames = frames_to_judge(data)
     if not frames:
-        raise TrapwatchError(f"{data}: found no frames with COCO or YOLO boxes")
+        raise TrapwatchError(f"{data}: found no frames with COCO, CVAT, YOLO, VOC or LabelMe boxes")
     if runs.kind_of(run) == "rcnn":
         rcnn, min_score = load_rcnn(run)
         found = [rcnn.find(Photo.open(frame.path)) for frame in frames]

@@ -144,3 +144,29 @@ def test_a_photo_too_large_for_the_memory_is_refused_by_name(tmp_path, kind):
         "except PhotoError as error: print(error)",
     )
     assert message.endswith("large: too large for the memory of this machine")
+
+
+def test_a_jpeg_whose_data_ends_early_is_refused_even_with_an_end_mark():
+    whole = saved(picture(400, 240), quality=95)
+    with pytest.raises(PhotoError, match="truncated"):
+        Photo.from_bytes(whole[: len(whole) // 2] + whole[-2:], "half").pixels()
+    assert (
+        Photo.from_bytes(whole[:-2], "unmarked").pixels() == Photo.from_bytes(whole, "whole").pixels()
+    ).all()
+
+
+def test_a_scan_of_several_pages_is_refused_rather_than_cut_short():
+    with pytest.raises(PhotoError, match="has 3 pages"):
+        Photo.from_bytes(saved(picture(), "TIFF", save_all=True, append_images=[picture()] * 2), "scan")
+
+
+def test_a_photo_is_the_same_from_a_path_an_image_or_an_array(tmp_path):
+    exif = Image.Exif()
+    exif[274] = 6
+    picture().save(path := tmp_path / "a.png", exif=exif)
+    upright = Photo.open(path).pixels()
+    for source in (path, str(path), Image.open(path), upright):
+        assert np.array_equal(Photo.of(source).pixels(), upright)
+    for wrong in (None, 3, b"bytes", upright / 255):
+        with pytest.raises(PhotoError, match="expected"):
+            Photo.of(wrong)

@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         add_run_flags(kind)
         return kind
 
-    finder = add_kind("finder", "learn to find insects, from frames with COCO or YOLO boxes")
+    finder = add_kind("finder", "learn to find insects, from frames with boxes")
     add_partly_boxed(finder)
     finder.add_argument(
         "--paste", action="append", type=absolute, metavar="CROPS", help="insects to paste in"

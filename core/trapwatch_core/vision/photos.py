@@ -1,6 +1,7 @@
 """Reads photos upright and in sRGB, at full size or shrunk by a power of two."""
 
 import io
+import os
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -9,7 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from trapwatch_core.arrays import Pixels
 from trapwatch_core.errors import PhotoError
@@ -35,6 +36,7 @@ MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 512 * 2**20
 _TOO_LARGE = "too large for the memory of this machine"
 _HEIC_MARKS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1")
+_JPEG_END = b"\xff\xd9"
 _LARGE_JPEG = 6_000_000  # pixels
 _JPEG_SHRINKS = (1, 2, 4, 8)  # what libjpeg can decode directly, for less than the full picture costs
 
@@ -69,6 +71,23 @@ class Photo:
         return photo
 
     @classmethod
+    def of(cls, source: "PhotoSource") -> "Photo":
+        if isinstance(source, Photo):
+            return source
+        if isinstance(source, str | os.PathLike):
+            return cls.open(os.fspath(source))
+        if isinstance(source, np.ndarray):
+            return cls.from_array(source)
+        if not isinstance(source, Image.Image):
+            raise PhotoError(
+                f"expected a path, a PIL image, an array or a Photo, got {type(source).__name__}"
+            )
+        try:
+            return cls.from_array(_to_rgb(ImageOps.exif_transpose(source)), "image")
+        except (OSError, ValueError) as error:
+            raise PhotoError(f"image: cannot be read ({error})") from error
+
+    @classmethod
     def from_bytes(cls, data: bytes, name: str) -> "Photo":
         try:
             image = open_image(io.BytesIO(data), name)
@@ -81,6 +100,8 @@ class Photo:
                 if photo.orientation >= 5:
                     photo.width, photo.height = photo.height, photo.width
                 return photo
+            if (pages := _count_pages(image)) > 1:
+                raise PhotoError(f"{name}: has {pages} pages; save each as a file of its own")
             rgb = _to_rgb(image)
             # Read after decoding: Pillow turns a TIFF upright as it loads, and then drops the tag.
             photo.exif = image.getexif()
@@ -145,14 +166,19 @@ class Photo:
             )
             if pixels.shape[:2] == (-(-height // shrink), -(-width // shrink)):
                 return pixels
-        except ValueError:
-            pass
-        # libjpeg-turbo refuses harmless oddities (stray bytes, rare chroma layouts) along with real
-        # damage. Pillow reads the former and refuses the latter.
+        except ValueError as error:
+            if "Premature end of JPEG file" in str(error) and not data.endswith(_JPEG_END):
+                return self._decode_jpeg(data + _JPEG_END, shrink)  # that mark may be all that it lacks
+            if "premature end" in str(error).lower():  # Pillow would fill the rest with grey
+                raise PhotoError(f"{self.name}: truncated or damaged image ({error})") from error
+        # libjpeg-turbo also refuses harmless oddities (stray bytes, rare chroma layouts), which Pillow reads.
         try:
             return np.asarray(Image.open(io.BytesIO(data)).convert("RGB").reduce(shrink))
         except OSError as error:
             raise PhotoError(f"{self.name}: truncated or damaged image ({error})") from error
+
+
+PhotoSource = Photo | os.PathLike[str] | str | Image.Image | Pixels
 
 
 def read_photo_file(path: Path) -> bytes:
@@ -179,6 +205,18 @@ def open_image(file: BinaryIO, name: str) -> Image.Image:
             ) from error
         register_heif_opener()
     return Image.open(file)
+
+
+def _count_pages(image: Image.Image) -> int:
+    """A TIFF's thumbnails and masks are no pages."""
+    if image.format != "TIFF":
+        return 1
+    pages = sum(
+        not page.getexif().get(ExifTags.Base.NewSubfileType, 0) & 0b101
+        for page in ImageSequence.Iterator(image)
+    )
+    image.seek(0)
+    return pages
 
 
 def _to_rgb(image: Image.Image) -> Pixels:

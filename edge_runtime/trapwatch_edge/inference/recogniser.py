@@ -18,7 +18,7 @@ from trapwatch_core.vision.boxes import Found
 from trapwatch_core.vision.crops import cut_crops, whole_photo
 from trapwatch_core.vision.finding import find_insects, first_shrink, main_shrink
 from trapwatch_core.vision.heatmap import SIDE_MULTIPLE
-from trapwatch_core.vision.photos import Photo
+from trapwatch_core.vision.photos import Photo, PhotoSource
 from trapwatch_core.vision.tiles import MAX_TILE
 from trapwatch_edge.inference.naming import Classifier, Naming
 from trapwatch_edge.inference.tensor_rt import TensorRtBackend
@@ -83,9 +83,9 @@ class Recogniser:
         self._backend = backend
         self.backend_name = backend.name
 
-    def detect(self, photo: Photo | Path | str, min_score: float | None = None) -> list[Insect]:
+    def detect(self, photo: PhotoSource, min_score: float | None = None) -> list[Insect]:
         """Every insect in a frame, named, the surest first. Debris is left out."""
-        photo = _opened(photo)
+        photo = Photo.of(photo)
         least = self.min_score if min_score is None else min_score
         found = self.find(photo, min(least, self.min_score - doubt.MARGIN))
         if self.is_unsure(found):
@@ -98,13 +98,14 @@ class Recogniser:
             if self.roles[naming.label] != "debris"
         ]
 
-    def classify(self, photo: Photo | Path | str | None, text: str = "") -> Naming:
+    def classify(self, photo: PhotoSource | None, text: str = "") -> Naming:
         """Name a crop or close-up of one insect. A model that reads text can also do with that alone."""
-        crop = None if photo is None else whole_photo(_opened(photo), self._side)
+        crop = None if photo is None else whole_photo(Photo.of(photo), self._side)
         return self.name_crops([crop], [text])[0]
 
-    def find(self, photo: Photo, min_score: float | None = None, verify: bool = True) -> Found:
+    def find(self, photo: PhotoSource, min_score: float | None = None, verify: bool = True) -> Found:
         """Boxes and scores. Without `verify` it is faster, and misses small insects."""
+        photo = Photo.of(photo)
 
         def network(tile: Pixels) -> Floats:
             return self._find({"pixels": tile})
@@ -154,7 +155,3 @@ class Recogniser:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def _opened(photo: Photo | Path | str) -> Photo:
-    return photo if isinstance(photo, Photo) else Photo.open(photo)

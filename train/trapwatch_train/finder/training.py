@@ -76,7 +76,9 @@ def load_data(settings: FrameSettings) -> FinderData:
         ]
         training = [frame for frame in frames if frame.split in (None, "train")]
         if not training:
-            raise TrapwatchError(f"{source}: found no training frames with COCO or YOLO boxes")
+            raise TrapwatchError(
+                f"{source}: found no training frames with COCO, CVAT, YOLO, VOC or LabelMe boxes"
+            )
         if source in settings.partly_boxed and settings.data:  # poor judges: a find with no box may be right
             sets.append(training)
             continue

@@ -8,17 +8,21 @@ import numpy as np
 
 from trapwatch_core.arrays import Boxes
 from trapwatch_core.data.frames.placing import Frame, by_file_name, checked_frame, locate, upright
+from trapwatch_core.data.frames.shapes import around_points, around_turned
 from trapwatch_core.data.splits import SPLIT_NAMES, split_of
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.vision.photos import Photo
 
 
 def read_cvat(file: Path, root: Path) -> Iterator[Frame]:
-    by_name = by_file_name(root)
     try:
-        for image in ElementTree.parse(file).iterfind("image"):
+        if (tree := ElementTree.parse(file)).find("track") is not None:
+            raise TrapwatchError(f'{file}: is "CVAT for video"; export it as "CVAT for images"')
+        images = tree.findall("image")
+        by_name = by_file_name(root) if images else {}
+        for image in images:
             path = locate(PureWindowsPath(image.attrib["name"]), file, by_name)
-            photo, shapes = Photo.open(path), [*image.iterfind("box"), *image.iterfind("polygon")]
+            photo, shapes = Photo.open(path), [shape for shape in image if shape.tag != "tag"]
             boxes = np.reshape([_box(shape) for shape in shapes], (-1, 4))
             declared = (float(image.get("width", 0)), float(image.get("height", 0)))
             labels = [shape.attrib["label"] for shape in shapes]
@@ -27,14 +31,22 @@ def read_cvat(file: Path, root: Path) -> Iterator[Frame]:
     except KeyError as error:
         raise TrapwatchError(f"{file}: an entry lacks {error}") from error
     except (ElementTree.ParseError, ValueError) as error:
-        raise TrapwatchError(f"{file}: not valid CVAT XML ({error})") from error
+        raise TrapwatchError(f"{file}: cannot read it as CVAT XML ({error})") from error
 
 
 def _box(shape: ElementTree.Element) -> Boxes:
+    def numbers(*keys: str) -> list[float]:
+        return [float(shape.attrib[key]) for key in keys]
+
+    degrees = float(shape.get("rotation", 0))
+    if shape.tag == "box":
+        return around_turned(numbers("xtl", "ytl", "xbr", "ybr"), degrees)
     if shape.tag == "polygon":
-        points = np.array([point.split(",") for point in shape.attrib["points"].split(";")], float)
-        return np.hstack([points.min(axis=0), points.max(axis=0)])
-    first, last = np.array([shape.attrib[key] for key in ("xtl", "ytl", "xbr", "ybr")], float).reshape(2, 2)
-    angle = np.radians(float(shape.get("rotation", 0)))  # around its middle
-    half = np.abs([[np.cos(angle), np.sin(angle)], [np.sin(angle), np.cos(angle)]]) @ (last - first) / 2
-    return np.hstack([(first + last) / 2 - half, (first + last) / 2 + half])
+        return around_points([point.split(",") for point in shape.attrib["points"].split(";")])
+    if shape.tag == "ellipse":
+        x, y, across, down = numbers("cx", "cy", "rx", "ry")
+        return around_turned((x - across, y - down, x + across, y + down), degrees, is_ellipse=True)
+    if shape.tag == "mask":
+        x, y, width, height = numbers("left", "top", "width", "height")
+        return around_points((x, y, x + width, y + height))
+    raise ValueError(f"a shape of the kind '{shape.tag}' does not tell an insect's size; draw a box")

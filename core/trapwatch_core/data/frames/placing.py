@@ -10,7 +10,7 @@ import numpy as np
 from trapwatch_core.arrays import Boxes
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.vision.boxes import areas
-from trapwatch_core.vision.photos import Photo, photos_in
+from trapwatch_core.vision.photos import PHOTO_SUFFIXES, Photo, photos_in
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +47,17 @@ def locate(name: PureWindowsPath, file: Path, by_name: dict[str, list[Path]]) ->
     beside = file.parent / name.as_posix()
     if beside.is_file():
         return beside
-    matches = by_name[name.name.lower()]
+    matches = by_name.get(name.name.lower(), [])
     if len(matches) != 1:
         raise TrapwatchError(f"{file}: lists {name.as_posix()}, but {len(matches)} photos have that name")
     return matches[0]
+
+
+def photo_of(file: Path, name: PureWindowsPath, by_name: dict[str, list[Path]]) -> Path:
+    """For a file about one photo. The name inside it is often from before both were renamed."""
+    alike = [path for suffix in PHOTO_SUFFIXES for path in by_name.get(file.stem.lower() + suffix, [])]
+    found = [path for path in alike if path.parent == file.parent] or alike
+    return found[0] if len(found) == 1 else locate(name, file, by_name)
 
 
 def upright(boxes: Boxes, photo: Photo, declared: tuple[float, float]) -> Boxes:

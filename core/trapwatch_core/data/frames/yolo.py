@@ -9,6 +9,7 @@ import yaml
 
 from trapwatch_core.arrays import Boxes
 from trapwatch_core.data.frames.placing import Frame, checked_frame, upright
+from trapwatch_core.data.frames.shapes import around_points
 from trapwatch_core.data.splits import split_of
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.vision.photos import Photo, photos_in
@@ -20,7 +21,7 @@ def read_yolo(root: Path) -> Iterator[Frame]:
     files = {path: _label_file(path) for path in photos_in(root)}
     if not any(files.values()):
         return
-    names = _yolo_names(root)
+    names, has_keypoints = _described(root)
     for path, file in files.items():
         photo, boxes, labels = Photo.open(path), [], []
         if file is None:
@@ -29,7 +30,7 @@ def read_yolo(root: Path) -> Iterator[Frame]:
             if not line.strip():
                 continue
             try:
-                label, box = _yolo_row(line)
+                label, box = _yolo_row(line, has_keypoints)
             except ValueError as error:
                 raise TrapwatchError(
                     f"{file}, line {number}: expected 'class x y width height', the last four from 0 to 1"
@@ -45,14 +46,15 @@ def read_yolo(root: Path) -> Iterator[Frame]:
         )
 
 
-def _yolo_row(line: str) -> tuple[int, Boxes]:
+def _yolo_row(line: str, has_keypoints: bool) -> tuple[int, Boxes]:
     label, *numbers = map(float, line.split())
-    values = np.array(numbers[:4] if len(numbers) == 5 else numbers)  # a fifth is a model's confidence
+    # A fifth number is a model's confidence.
+    values = np.array(numbers[:4] if has_keypoints or len(numbers) == 5 else numbers)
     if len(values) < 4 or not (np.abs(values - 0.5) < 0.6).all():
         raise ValueError(line)
     points = values.reshape(-1, 2)
     if len(points) > 2:  # an outline
-        return int(label), np.r_[points.min(axis=0), points.max(axis=0)]
+        return int(label), around_points(points)
     return int(label), np.r_[points[0] - points[1] / 2, points[0] + points[1] / 2]
 
 
@@ -66,16 +68,15 @@ def _label_file(photo: Path) -> Path | None:
     return next((place for place in places if place.is_file()), None)
 
 
-def _yolo_names(root: Path) -> dict[int, str]:
+def _described(root: Path) -> tuple[dict[int, str], bool]:
+    """The names of the classes, and whether each box is followed by keypoints."""
     for file in (*root.glob("*.y*ml"), *root.parent.glob("data.yaml")):
         try:
-            names = yaml.safe_load(file.read_bytes())["names"]
+            names = (description := yaml.safe_load(file.read_bytes()))["names"]
         except (yaml.YAMLError, KeyError, TypeError) as error:
             raise TrapwatchError(f"{file}: expected YAML with the class `names`") from error
-        return {
-            int(key): str(name)
-            for key, name in (names.items() if isinstance(names, dict) else enumerate(names))
-        }
+        numbered = names.items() if isinstance(names, dict) else enumerate(names)
+        return {int(key): str(name) for key, name in numbered}, "kpt_shape" in description
     for file in (*root.rglob("classes.txt"), *root.rglob("obj.names")):
-        return dict(enumerate(file.read_text("utf-8-sig", "replace").splitlines()))
-    return {}
+        return dict(enumerate(file.read_text("utf-8-sig", "replace").splitlines())), False
+    return {}, False
