@@ -19,6 +19,7 @@ from trapwatch_hub import schema
 from trapwatch_hub.database import utc_now
 from trapwatch_hub.intake.storing import store
 from trapwatch_hub.pruning import prune
+from trapwatch_hub.review.cards import checked_counts
 
 CARD = scatter(12, sizes=(30, 50))
 FOUND, MISSED = CARD[:-1], CARD[-1:]
@@ -198,3 +199,23 @@ def test_pruning_keeps_counts_reviewed_crops_checked_photos_and_the_newest(eithe
         assert sorted(db.scalars(select(schema.crops.c.catch))) == [2, 28, 29, 30]
     assert [photo["number"] for photo in hub.get("/api/traps/a/photos")] == [1, 6, 7, 8]
     assert hub.totals() == {"a": {"whitefly": 30}}
+
+
+def test_an_added_insect_shows_on_later_photos_and_a_rename_keeps_the_count_error(
+    either_hub, trap, mosquitto
+):
+    hub, bumped = either_hub, moved(CARD, 90 - 40j, degrees=5)
+    shots = [Shot(FOUND, day=day) for day in (0, 0.1)] + [Shot(bumped[:-1], day=day) for day in (1, 1.1)]
+    trap.run(*shots, broker=mosquitto.url, rules=[{"label": "whitefly", "count": 99, "window": "7d"}])
+    first, later = photos(hub, 2)
+    wait_until(lambda: hub.totals()["t1"] == {"whitefly": 11})
+    add(hub, first)
+    boxes = np.array([one["box"] for one in hub.get(f"/api/photos/{later['number']}")["insects"]])
+    assert len(boxes) == 12 and np.abs(boxes - bumped[-1]).max(axis=1).min() < 6
+    hub.post(f"/api/photos/{later['number']}/checked", {"checked": True})
+    with live(trap, mosquitto.url, rules=[{"label": "whitefly", "count": 99, "window": "7d"}]):
+        assert settled(hub) == {"whitefly": 12}
+        hub.post("/api/labels/edit", {"label": "whitefly", "name": "Bemisia"})
+        assert settled(hub) == {"Bemisia": 12}
+    with hub.database.reading() as db:
+        assert checked_counts(db, "t1") == [({"Bemisia": 11}, {"Bemisia": 12})]

@@ -70,6 +70,11 @@ def to(tmp_path):
     return options
 
 
+def test_a_name_may_hold_a_colon_and_a_url_may_be_quoted_or_hold_an_equals_sign(to):
+    lines = "Adviser: Ana = json://127.0.0.1:9/a", '"json://127.0.0.1:9/b?method=PUT"'
+    assert [one.name for one in to(*lines)["destinations"]] == ["Adviser: Ana (JSON)", "Line 4 (JSON)"]
+
+
 def over(name, when=None):
     trap, when = SimulatedTrap(name, threshold=3), when or utc_now()
     for _ in range(4):

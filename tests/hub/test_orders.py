@@ -1,6 +1,7 @@
 """Models, thresholds and labels from the hub, and the real daemon that takes or refuses them."""
 
 import json
+import re
 import urllib.request
 from contextlib import ExitStack
 
@@ -161,6 +162,38 @@ def test_labels_are_renamed_merged_removed_and_given_a_role_on_hub_and_trap(eith
         hub.post("/api/labels/remove", {"label": "whitefly"})
         agree(unknown=9)
     assert sum(sum(day["counts"].values()) for day in hub.get("/api/traps/t1/days")) == 9
+
+
+def test_thresholds_and_their_alerts_follow_a_label_until_it_is_removed(either_hub, trap, mosquitto):
+    hub = either_hub
+    trap.settings |= {"hub_key": hub.get("/api/key"), "rules": [rule(2, "thrips")]}
+    with live(trap, mosquitto.url) as show:
+        show(small(4), small(4), *[small(5, label="thrips")] * 2)
+        wait_until(lambda: hub.totals().get("t1") == {"whitefly": 4, "thrips": 1})
+        hub.post("/api/thresholds", {"trap": "t1", "rule": rule(3)})
+        wait_until(lambda: trap.alerts() == [("raised", 4)])
+        hub.post("/api/labels/edit", {"label": "whitefly", "name": "Bemisia"})
+        wait_until(lambda: ("Bemisia", 3, "hub") in rules(hub))
+        assert trap.alerts() == [("raised", 4)]
+        assert hub.ask("/exports/by-trap.csv?label=whitefy").status == 404
+        assert ",Bemisia," in hub.get("/exports/by-trap.csv?label=Whitefly").text
+        hub.post("/api/thresholds", {"trap": "t1", "rule": rule(9, "Bemisia")})
+        wait_until(lambda: rules(hub) == [("thrips", 2, "file"), ("Bemisia", 9, "hub")])
+        for label in ("Bemisia", "thrips"):
+            hub.post("/api/labels/remove", {"label": label})
+        wait_until(lambda: state(hub)["totals"] == {"unknown": 5} and rules(hub) == [("thrips", 2, "file")])
+    assert trap.alerts() == [("raised", 4), ("cleared", 4)]
+
+
+def test_an_alert_that_is_raised_again_is_listed_above_the_one_that_was_cleared(hub, trap, mosquitto):
+    trap.settings |= {"hub_key": hub.get("/api/key"), "rules": [rule(3)]}
+    with live(trap, mosquitto.url) as show:
+        show(small(4), small(4))
+        for count, alerts in ((3, 1), (9, 2), (2, 3)):
+            wait_until(lambda: hub.totals().get("t1") and rules(hub))
+            hub.post("/api/thresholds", {"trap": "t1", "rule": rule(count)})
+            wait_until(lambda alerts=alerts: len(hub.get("/api/traps/t1/alerts")) == alerts)
+    assert re.findall(r"the threshold of (\d)", hub.get("/traps/t1").text) == ["2", "9", "3"]
 
 
 def test_a_trap_from_before_label_edits_is_counted_under_the_new_name(hub):

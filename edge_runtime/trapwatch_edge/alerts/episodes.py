@@ -107,7 +107,8 @@ class Alerts:
         keys = {one.key for one in standings}
         orphans = {key: alert for key, alert in raised.items() if key not in keys and alert.type != "service"}
         for key, alert in orphans.items():
-            if heir := next((one for one in free if _subject(one.state) == _subject(alert)), None):
+            renamed = alert.model_copy(update={"label": alert.label and self._edits.name_of(alert.label)})
+            if heir := next((one for one in free if _subject(one.state) == _subject(renamed)), None):
                 free.remove(heir)
                 self._ledger.rename_alert(key, heir.key)
             else:

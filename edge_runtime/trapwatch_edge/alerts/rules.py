@@ -119,7 +119,9 @@ def resolve_rules(
     """Tie the rules to a trap's labels. The hub's replace the trap's own of that type and subject."""
 
     def spelt(label: str | None) -> str | None:
-        return label and (known_spelling(edits.name_of(label), roles) or edits.name_of(label))
+        if not label or (name := edits.name_of(label)) in (UNKNOWN, "debris"):
+            return label and (known_spelling(label, roles) or label)  # a removed label's rule goes idle
+        return known_spelling(name, roles) or name
 
     def resolved(setting: RuleSettings, source: Source) -> Rule:
         label = spelt(UNKNOWN if setting.type == "unknown-surge" else setting.label)

@@ -6,14 +6,17 @@ from typing import IO
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
-from trapwatch_core.model.labels import label_key
+from trapwatch_core.model.labels import known_spelling, label_key
 from trapwatch_core.tables import csv_text
 from trapwatch_hub import overview
 from trapwatch_hub.database import utc_now
 from trapwatch_hub.exports.selection import LATEST
 from trapwatch_hub.farm.report import in_use, weeks_of
+from trapwatch_hub.review.labels import known
+from trapwatch_hub.settings import label_edits
 from trapwatch_hub.summary import WEEK
 from trapwatch_hub.tallies import monday_of
+from trapwatch_hub.traps import NotFoundError
 from trapwatch_hub.wording import Line
 
 
@@ -28,6 +31,9 @@ class Sheet(BaseModel):
 
 def write_by_trap(db: Connection, sheet: Sheet, file: IO[bytes]) -> None:
     chosen, last = in_use(db, sheet.block), monday_of(sheet.week or utc_now().date())
+    label = sheet.label and known_spelling(label_edits(db).name_of(sheet.label), known(db))
+    if label is None:
+        raise NotFoundError(f"No label is named '{sheet.label}'.")
     weeks = {
         monday: weeks_of(db, chosen, monday)
         for monday in (last - back * WEEK for back in reversed(range(sheet.weeks)))
@@ -39,8 +45,8 @@ def write_by_trap(db: Connection, sheet: Sheet, file: IO[bytes]) -> None:
         labels = [
             x
             for x, role in trap.roles.items()
-            if (label_key(x) == label_key(sheet.label) if sheet.label else role == "pest")
+            if (label_key(x) == label_key(label) if label else role == "pest")
         ]
         counts = (week[trap.name].count(labels) for week in weeks.values())
-        rows.append([trap.name, trap.title, trap.block, trap.row.crop, sheet.label or "all pests", *counts])
+        rows.append([trap.name, trap.title, trap.block, trap.row.crop, label or "all pests", *counts])
     file.write(csv_text(rows).encode("utf-8-sig"))

@@ -121,7 +121,7 @@ def _teach(database: Database, old: AnyRow, out: Path, on_step: Callable[[str], 
     ]
     roles = [edits.apply_to_roles(one.manifest.classifier.roles) for one in (before, verdict.bundle)]
     with database.reading() as db:
-        report = compare(db, old.id, judged, roles[0], roles[1], verdict.summary())
+        report = compare(db, old.id, judged, roles[0], roles[1], verdict.remarks())
     on_step("Saving")
     with database.writing() as db:
         answers = {str(one.catch.number): one.after for one in judged}

@@ -50,9 +50,9 @@ def read_file(path: Path) -> list[Destination]:
     found = {}
     for number, line in enumerate(map(str.strip, lines), 1):
         if line and not line.startswith("#"):
-            name, url = (
-                named.groups() if (named := re.fullmatch(r"([^:=]*?)\s*=\s*(.*)", line)) else ("", line)
-            )
+            named = re.fullmatch(r"((?:(?!://).)*?)\s*=\s*(.*)", line)
+            name, url = named.groups() if named else ("", line)
+            url = url.strip("\"'")
             if not (service := apprise.Apprise.instantiate(url)):
                 raise TrapwatchError(f"{path}, line {number}: not a URL that Apprise knows")
             key = hashlib.sha256(url.encode()).hexdigest()[:32]

@@ -17,6 +17,7 @@ from trapwatch_core.protocol.messages import PERSON, Addition, Box
 from trapwatch_core.vision.boxes import centres, iou
 from trapwatch_core.vision.detail import with_margin
 from trapwatch_core.vision.photos import Photo
+from trapwatch_edge.tracking.geometry import move, points_of, xy
 from trapwatch_hub import traps
 from trapwatch_hub.database import AnyRow, among, utc_now
 from trapwatch_hub.review import verdicts
@@ -54,22 +55,40 @@ def card(db: Connection, number: int) -> Card:
     if photo is None:
         raise traps.NotFoundError("There is no such photo. It may have been pruned.")
     facts, catch = CardFacts.model_validate_json(photo.facts), catches.c
-    own = select(catch.number.label("catch"), *catch["id", "box", "label", "role", "version", "review"])
-    shown = db.execute(own.where(among(db, catch.id, facts.boxes), catch.trap == photo.trap)).all()
-    added = db.execute(
-        own.where(catch.trap == photo.trap, catch.time == photo.time, catch.model == PERSON)
-    ).all()
-    insects = {
-        row.id: Insect.model_validate(row._asdict() | {"box": facts.boxes.get(row.id, row.box)})
-        for row in (*shown, *added)
-    }
+    own = select(catch.number.label("catch"), *catch["id", "label", "role", "version", "review"])
+    boxes = _added_boxes(db, photo.trap, facts) | facts.boxes
+    shown = db.execute(own.where(among(db, catch.id, boxes), catch.trap == photo.trap))
+    insects = [Insect.model_validate(row._asdict() | {"box": boxes[row.id]}) for row in shown]
     return Card(
         number=number,
         trap=photo.trap,
         is_checked=bool(photo.checked),
         facts=facts,
-        insects=[*insects.values()],
+        insects=insects,
     )
+
+
+def _added_boxes(db: Connection, trap: str, facts: CardFacts) -> dict[str, Box]:
+    """Insects added to this photo or an earlier one, which the trap did not know of when it took it."""
+    query = select(catches.c.id, catches.c.role, additions.c.place).join_from(additions, catches)
+    is_of_liner = catches.c.trap == trap, catches.c.epoch == facts.epoch, catches.c.liner == facts.liner
+    boxes = {}
+    for row in db.execute(query.where(*is_of_liner, catches.c.time <= facts.time)):
+        place = Addition.model_validate(row.place)
+        if place.time == facts.time:
+            boxes[row.id] = place.box
+        elif row.role != DEBRIS:
+            boxes[row.id] = _moved_with_card(place, facts)
+    return boxes
+
+
+def _moved_with_card(place: Addition, later: CardFacts) -> Box:
+    motion = np.reshape(later.pose, (3, 3)) @ np.linalg.pinv(np.reshape(place.pose, (3, 3)))
+    box = np.array([place.box], float)
+    middle, turn = move(motion, points_of(box))
+    half = abs(turn) * (box[:, 2:] - box[:, :2]) / 2
+    x0, y0, x1, y1 = np.hstack([xy(middle) - half, xy(middle) + half])[0].round().astype(int).tolist()
+    return x0, y0, x1, y1
 
 
 def jpeg_of(db: Connection, number: int) -> bytes | None:
@@ -158,11 +177,14 @@ def checked_counts(db: Connection, trap: str) -> list[tuple[Counter[str], Counte
         first = select(*catches.c["id", "model_label", "model_role"]).where(
             among(db, catches.c.id, ids), catches.c.trap == trap
         )
-        later = select(*revisions.c["catch", "label", "role"]).where(among(db, revisions.c.catch, ids))
-        later = later.where(revisions.c.trap == trap, revisions.c.version == 0).order_by(revisions.c.seq)
-        own = {
-            id: edits.apply(label, role) for query in (first, later) for id, label, role in db.execute(query)
-        }
+        own = {id: edits.apply(label, role) for id, label, role in db.execute(first)}
+        later = select(*revisions.c["catch", "label", "role", "version"]).order_by(revisions.c.seq)
+        corrected = set()  # a later revision of these only renames a person's label
+        for row in db.execute(later.where(among(db, revisions.c.catch, ids), revisions.c.trap == trap)):
+            if row.version:
+                corrected.add(row.catch)
+            elif row.catch not in corrected:
+                own[row.catch] = edits.apply(row.label, row.role)
         true = Counter(one.label for one in insects if one.role != DEBRIS)
         counts.append((Counter(label for label, role in own.values() if role != DEBRIS), true))
     return counts

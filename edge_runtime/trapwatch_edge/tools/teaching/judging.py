@@ -89,6 +89,10 @@ class Verdict:
             lines.append(
                 "False pests: not known. Add bycatch from your own trap as a class 'other', or give frames."
             )
+        return lines + self.remarks()
+
+    def remarks(self) -> list[str]:
+        lines = []
         for advice in dict.fromkeys(one.advice for one in self.classes if one.advice):
             labels = [one.label for one in self.classes if one.advice == advice]
             lines.append(f"{advice.capitalize()}: {', '.join(labels)}.")

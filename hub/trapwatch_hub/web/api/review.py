@@ -10,6 +10,7 @@ from trapwatch_core.model.bundle import UNKNOWN, Role
 from trapwatch_core.model.labels import label_key
 from trapwatch_hub import overview, schema
 from trapwatch_hub.database import utc_now
+from trapwatch_hub.farm import thresholds
 from trapwatch_hub.review import labels, queue, verdicts
 from trapwatch_hub.review.queue import Wanted
 from trapwatch_hub.review.verdicts import Verdict
@@ -79,6 +80,7 @@ def edit_label(database: Store, edit: LabelEdit) -> None:
     """For every catch of the farm, and those to come."""
     with database.writing() as db:
         labels.edit(db, edit.label, edit.name, edit.role)
+        thresholds.follow_labels(db)
 
 
 @router.post("/labels/remove", status_code=204)
@@ -86,6 +88,7 @@ def remove_label(database: Store, given: Label) -> None:
     """Its catches become `unknown`."""
     with database.writing() as db:
         labels.edit(db, given.label, UNKNOWN, None)
+        thresholds.follow_labels(db)
 
 
 @router.post("/labels/bring-back", status_code=204)

@@ -27,6 +27,11 @@ def models(request: Request, db: Reading) -> HTMLResponse:
         trap: rest
         for trap, *rest in rows_of(db, select(*schema.orders.c["trap", "serial", "model", "previous"]))
     }
+    own = [
+        (row, row.report and Comparison.model_validate_json(row.report))
+        for row in stored
+        if row.id not in store.shipped()
+    ]
     rows = []
     for trap in traps:
         serial, model, previous = ordered.get(trap.name, (0, None, None))
@@ -38,11 +43,8 @@ def models(request: Request, db: Reading) -> HTMLResponse:
         "models.html",
         key=key,
         traps=rows,
-        models=[
-            (row, row.report and Comparison.model_validate_json(row.report))
-            for row in stored
-            if row.id not in store.shipped()
-        ],
+        models=own,
+        worse={row.id for row, comparison in own if comparison and comparison.warnings},
         choices=choices,
         usual=max([*store.shipped(), *choices], key=lambda model: running[model]),
         strangers=sorted(running.keys() - choices.keys()),

@@ -126,4 +126,8 @@ def _snapshot(db: Connection, trap: Summary) -> dict[str, object]:
 
 def _latest(db: Connection, table: Table, name: str) -> Sequence[AnyRow]:
     query = select(table).where(table.c.trap == name).order_by(table.c.time.desc(), table.c.seq.desc())
-    return db.execute(query.limit(_LATEST_EVENTS)).all()
+    rows = db.execute(query.limit(_LATEST_EVENTS)).all()
+    # An alert is dated by its photo, which may be older than the command that cleared the one before.
+    by_seq = sorted(rows, key=lambda row: -row.seq)
+    of_epoch = {epoch: iter([x for x in by_seq if x.epoch == epoch]) for epoch in {x.epoch for x in rows}}
+    return [next(of_epoch[row.epoch]) for row in rows]
