@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -76,8 +78,26 @@ def test_no_failure_passes_for_an_answer(gpu, call, cause):
     assert gpu.depth == 0
 
 
-def test_a_trap_whose_gpu_fails_counts_on_the_cpu_and_says_why(gpu, caplog):
-    gpu.failing = "build_serialized_network"
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [("build_serialized_network", "build an engine"), ("execute_async_v3", "run the model")],
+)
+def test_a_trap_whose_gpu_fails_counts_on_the_cpu_and_says_why(gpu, caplog, call, cause):
+    gpu.failing = call
     with Recogniser() as recogniser:
         assert recogniser.backend_name == "onnxruntime"
-    assert "Running on the CPU, because TensorRT could not build an engine" in caplog.text
+    assert f"Running on the CPU, because TensorRT could not {cause}" in caplog.text
+
+
+def test_so_does_one_whose_tensorrt_finds_no_cuda(gpu, monkeypatch):
+    def fail(_logger):
+        raise TypeError("pybind11::init(): factory function returned nullptr")
+
+    monkeypatch.setattr(gpu.tensorrt, "Runtime", fail)
+    with Recogniser() as recogniser:
+        assert recogniser.backend_name == "onnxruntime"
+
+
+def test_the_daemon_does_not_import_onnx_runtime_until_it_needs_the_cpu():
+    code = "import sys, trapwatch.commands.run, trapwatch_edge.daemon; sys.exit('onnxruntime' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -2,8 +2,6 @@
 
 import os
 
-import onnxruntime
-
 from trapwatch_core.arrays import Array
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.backend import Runner, ShapeRange
@@ -20,6 +18,9 @@ class OnnxRuntimeBackend:
         self.threads = threads or min(usable, 8)
 
     def load(self, graph: bytes, shapes: dict[str, ShapeRange]) -> Runner:
+        # Only here: on a Jetson with cores offline this import aborts the process.
+        import onnxruntime
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.threads
         options.log_severity_level = 4  # failures arrive as exceptions

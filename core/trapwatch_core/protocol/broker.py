@@ -90,6 +90,7 @@ class Login:
             context = ssl.create_default_context(cafile=self.ca_file)
         except OSError as error:
             raise BrokerError(f"{self.ca_file}: cannot load the CA certificate: {error.strerror}") from error
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13's refuses a CA made as mosquitto says
         if self.cert_file:
             try:
                 context.load_cert_chain(self.cert_file, self.key_file, password="")  # never prompt

@@ -8,6 +8,8 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+
 from trapwatch_core.arrays import Boxes, Floats, Pixels
 from trapwatch_core.errors import TrapwatchError
 from trapwatch_core.model.backend import Backend, Runner, ShapeRange
@@ -79,6 +81,8 @@ class Recogniser:
             self._find = load(self._finder, FINDER_SHAPES)
             self._verify = load(self._finder.verifier, VERIFIER_SHAPES) if self._finder.verifier else None
             self._classifier = Classifier(self._part, bundle.files, load)
+            if isinstance(backend, TensorRtBackend):  # an engine can load, and still not run
+                self._find({"pixels": np.zeros(FINDER_SHAPES["pixels"].least, np.uint8)})
             on_failure.pop_all()
         self._backend = backend
         self.backend_name = backend.name

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +17,12 @@ from trapwatch_edge.inference.engines import EngineCache, build_engine, checked
 Result = TypeVar("Result")
 OLDEST_VERSION = (10, 3)
 _NUMPY_TYPES = {"FLOAT": "float32", "HALF": "float16", "UINT8": "uint8", "INT32": "int32", "INT64": "int64"}
+
+
+@cache
+def _logger_of(trt: Any) -> Any:
+    """TensorRT keeps using the first logger of a process, so that must outlive every backend."""
+    return trt.Logger(trt.Logger.WARNING)
 
 
 class TensorRtBackend:
@@ -34,7 +41,7 @@ class TensorRtBackend:
         if tuple(map(int, tensorrt.__version__.split(".")[:2])) < OLDEST_VERSION:
             raise TrapwatchError(f"TensorRT {tensorrt.__version__} is too old: 10.3 or later is needed")
         self._trt, self._cuda = tensorrt, pycuda.driver
-        self._logger = tensorrt.Logger(tensorrt.Logger.WARNING)
+        self._logger = _logger_of(tensorrt)
         self._engines: list[_Engine] = []
         self._closed = False
         self._thread = ThreadPoolExecutor(1, "tensorrt")
@@ -77,7 +84,10 @@ class TensorRtBackend:
             )
             self._engines.append(_Engine(self._trt, self._cuda, runtime, engine))
 
-        self._on_gpu(load_engine)
+        try:
+            self._on_gpu(load_engine)
+        except TypeError as error:  # how its constructors report that they found no CUDA
+            raise TrapwatchError(f"TensorRT cannot start: {error}") from error
         index = len(self._engines) - 1
         return lambda inputs: self._on_gpu(lambda: self._engines[index].run(inputs))
 
