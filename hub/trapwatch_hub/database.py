@@ -2,6 +2,7 @@
 
 import json
 import os
+import ssl
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import date, datetime, timezone
@@ -179,20 +180,39 @@ def _url_of(location: str) -> URL:
 
 
 def _open_postgresql(url: URL) -> Engine:
-    if unknown := sorted(url.query.keys() - {"unix_sock"}):
+    if unknown := sorted(url.query.keys() - {"unix_sock", "sslmode", "sslrootcert"}):
         raise TrapwatchError(f"the database's URL takes no option '{unknown[0]}'")
-    # Times come in one form, and compiling a page's query would take longer than running it.
-    options = {"timeout": 120, "startup_params": {"TimeZone": "UTC", "DateStyle": "ISO", "jit": "off"}}
+    one_form_of_time = {"TimeZone": "UTC", "DateStyle": "ISO"}
+    options = {"timeout": 120, "startup_params": one_form_of_time, "ssl_context": _tls_of(url)}
+    url = url.difference_update_query(["sslmode", "sslrootcert"])
     engine = create_engine(url, pool_pre_ping=True, max_overflow=-1, connect_args=options)
     parse_time = TypeAdapter(datetime).validate_python  # Python 3.10's own wants 3 or 6 decimals
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _record: object) -> None:
+        # Compiling a page's query would take longer than running it. PgBouncer refuses this at start-up.
+        connection.execute_unnamed("SET jit = off")
         # pg8000 parses these with strptime, which takes longer than all the rest of a row.
         connection.register_in_adapter(_DATE_TYPE, date.fromisoformat)
         connection.register_in_adapter(_TIME_TYPE, lambda text: parse_time(f"{text}:00"))
 
     return engine
+
+
+def _tls_of(url: URL) -> ssl.SSLContext | bool | None:
+    """By libpq's options, as pg8000 takes it."""
+    mode, authority = str(url.query.get("sslmode", "prefer")), url.query.get("sslrootcert")
+    unverified = {"disable": False, "prefer": None, "require": True}
+    if mode in unverified and not authority:
+        return unverified[mode]
+    if mode not in ("require", "verify-ca", "verify-full"):
+        raise TrapwatchError(
+            "sslmode is require, verify-ca, verify-full or, with no sslrootcert, disable or prefer"
+        )
+    context = ssl.create_default_context(cafile=str(authority) if authority else None)
+    context.check_hostname = mode == "verify-full"
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # as libpq
+    return context
 
 
 def _open_sqlite(url: URL) -> Engine:

@@ -155,3 +155,12 @@ def test_a_server_that_refuses_is_explained_without_the_password(empty_postgres)
     with pytest.raises(TrapwatchError, match='role "nobody" does not exist') as error:
         Database(empty_postgres().replace("hub@", "nobody:s3cret@"))
     assert "s3cret" not in str(error.value)
+
+
+def test_a_url_that_demands_tls_never_gets_plain_text(empty_postgres):
+    url = empty_postgres()  # this server has no TLS
+    for mode in ("require", "verify-full"):
+        with pytest.raises(TrapwatchError, match="refuses SSL"):
+            Database(f"{url}?sslmode={mode}")
+    with closing(Database(f"{url}?sslmode=disable")) as database, database.reading() as db:
+        assert db.scalar(text("SHOW jit")) == "off"
