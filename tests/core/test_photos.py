@@ -170,3 +170,13 @@ def test_a_photo_is_the_same_from_a_path_an_image_or_an_array(tmp_path):
     for wrong in (None, 3, b"bytes", upright / 255):
         with pytest.raises(PhotoError, match="expected"):
             Photo.of(wrong)
+
+
+def test_a_folder_gives_every_kind_of_photo_and_names_the_pictures_that_it_cannot(tmp_path, caplog):
+    for name in ("a.ppm", "b.JP2", "c.gif"):
+        picture().save(tmp_path / name)
+    (tmp_path / "d.CR2").touch()
+    found = expand_folders([tmp_path])
+    assert [Photo.open(path).pixels().shape for path in found] == [(122, 203, 3)] * 2
+    assert expand_folders([tmp_path]) == found
+    assert [message.split()[2] for message in caplog.messages] == [".cr2", ".gif"]

@@ -1,10 +1,12 @@
 """Reads photos upright and in sRGB, at full size or shrunk by a power of two."""
 
 import io
+import logging
 import os
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,18 +18,25 @@ from trapwatch_core.arrays import Pixels
 from trapwatch_core.errors import PhotoError
 from trapwatch_core.vision.colour import to_srgb
 
+log = logging.getLogger(__name__)
+
 PHOTO_SUFFIXES = {
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".heic",
-    ".heif",
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff"),
+    *(".webp", ".heic", ".heif", ".avif", ".jp2", ".ppm", ".pgm"),
+}
+_UNREAD_SUFFIXES = {
+    ".gif",
+    ".jxl",
+    ".pdf",
+    ".psd",
+    ".dng",
+    ".cr2",
+    ".cr3",
+    ".nef",
+    ".arw",
+    ".orf",
+    ".raf",
+    ".rw2",
 }
 ANNOTATED_SUFFIX = ".annotated.jpg"  # our own pictures, which are not more cards to count
 # Hidden names, a Synology's thumbnails, and the recycle bins of Windows and of network drives.
@@ -238,14 +247,22 @@ def _upright(stored: Pixels, orientation: int) -> Pixels:
 
 def photos_in(folder: Path) -> list[Path]:
     """Every photo below a folder, by name. What a system keeps there is left out."""
-    return sorted(
+    pictures = [
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in PHOTO_SUFFIXES
+        if (path.suffix.lower() in PHOTO_SUFFIXES or path.suffix.lower() in _UNREAD_SUFFIXES)
         and not path.name.endswith(ANNOTATED_SUFFIX)
         and not path.is_dir()
         and not any(part.startswith(_LITTER) for part in path.relative_to(folder).parts)
-    )
+    ]
+    for suffix in sorted({path.suffix.lower() for path in pictures} & _UNREAD_SUFFIXES):
+        _say_unread(folder, suffix)
+    return sorted(path for path in pictures if path.suffix.lower() in PHOTO_SUFFIXES)
+
+
+@cache  # once, though a watched folder is listed again and again
+def _say_unread(folder: Path, suffix: str) -> None:
+    log.warning("%s: its %s files are not read; save any photos among them as JPEG", folder, suffix)
 
 
 def expand_folders(paths: Iterable[Path]) -> list[Path]:
