@@ -226,6 +226,8 @@ def main() -> None:
         print_table(timed, [time_page(hub, "/exports/weekly.csv?trap=trap-0007", 3)])
         storing = time_storing(hub, database, fleet, broker.url, args.timed)
         print_table(["Catches", "Stored a second", "For each second of the hub's CPU"], [storing])
+        print("\nNo trap has sent its state since those catches, so the hub counts each week itself:")
+        print_table(timed, [time_page(hub, "/", 3)])
         assert not any(trap["messages_missing"] for trap in json.loads(hub.ask("/api/traps").body))
 
 

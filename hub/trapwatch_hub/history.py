@@ -1,18 +1,20 @@
 """One trap's counts and hours observed, by day and by week."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from itertools import groupby
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection, func, select, union
+from sqlalchemy import Connection, Text, and_, case, column, func, select, union, values
 
 from trapwatch_core.protocol.windows import is_in_window, slack_of
 from trapwatch_hub.database import AnyRow
-from trapwatch_hub.schema import catches, daily_counts, daily_effort
+from trapwatch_hub.schema import Utc, catches, daily_counts, daily_effort
 from trapwatch_hub.tallies import DAY, DEBRIS, midnight, monday_of
+
+_TRAPS_AT_ONCE = 2000  # a statement takes only so many parameters
 
 
 @dataclass
@@ -79,20 +81,26 @@ def by_week(days: Iterable[Period]) -> list[Period]:
     return weeks
 
 
-def in_window(db: Connection, trap: str, window: timedelta, end: datetime) -> Counter[tuple[str, str]]:
-    """By label and role, counted as a trap's rule counts."""
-    catch, start = catches.c, end - window
-    own, sure_from = (catch.trap == trap, catch.role != DEBRIS), start + slack_of(window)
-    sure = select(catch.label, catch.role, func.count()).where(
-        *own, catch.time > sure_from, catch.time <= end
-    )
-    counts = Counter(
-        {(label, role): count for label, role, count in db.execute(sure.group_by(catch.label, catch.role))}
-    )
-    early = select(*catch["label", "role", "time", "arrived_after"]).where(
-        *own, catch.time.between(start, sure_from)
-    )
-    counts.update(
-        (x.label, x.role) for x in db.execute(early) if is_in_window(x.time, x.arrived_after, window, end)
-    )
+def in_window(
+    db: Connection, window: timedelta, ends: Mapping[str, datetime]
+) -> dict[str, Counter[tuple[str, str]]]:
+    """For each trap up to its own end: by label and role, counted as its rule counts."""
+    catch, counts, traps = catches.c, {trap: Counter[tuple[str, str]]() for trap in ends}, list(ends.items())
+    limits = [column(name, Utc) for name in ("start", "sure_from", "until")]
+    for first in range(0, len(traps), _TRAPS_AT_ONCE):
+        rows = [
+            (trap, end - window, end - window + slack_of(window), end)
+            for trap, end in traps[first : first + _TRAPS_AT_ONCE]
+        ]
+        spans = values(column("trap", Text), *limits).data(rows).cte("spans")
+        is_inside = and_(catch.trap == spans.c.trap, catch.time.between(spans.c.start, spans.c.until))
+        # Only the catches at the window's start are judged one by one.
+        times = [case((catch.time <= spans.c.sure_from, x)) for x in (catch.time, catch.arrived_after)]
+        keys = [spans.c.trap, catch.label, catch.role, *times]
+        # An outer join makes SQLite start from the spans.
+        query = select(*keys, func.count()).select_from(spans.outerjoin(catches, is_inside)).group_by(*keys)
+        for trap, label, role, time, arrived_after, count in map(list, db.execute(query)):
+            is_early = time and not is_in_window(time, arrived_after, window, ends[trap])
+            if label and role != DEBRIS and not is_early:
+                counts[trap][label, role] += count
     return counts

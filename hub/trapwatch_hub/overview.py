@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from functools import cache
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import ColumnElement, Connection, and_, func, select, true
@@ -43,9 +42,8 @@ def summarise(
                 summary.roles.setdefault(label, role)
     add_trends(db, found, chosen)
     _add_gaps(db, found)
+    _count_again(db, {name: summary for name, summary in found.items() if summary.is_ahead})
     for summary in found.values():
-        if summary.is_ahead:
-            _count_again(db, summary)
         summary.findings = sorted(findings_of(summary, now), key=lambda one: STATUSES.index(one.status))
     return sorted(found.values(), key=lambda summary: urgency(summary, now))
 
@@ -89,28 +87,34 @@ def _take_state(summary: Summary, edits: LabelEdits) -> None:
         ]
 
 
-def _count_again(db: Connection, summary: Summary) -> None:
-    """The hub knows more than the trap's last state, so it counts as the trap will."""
-    latest = db.scalar(select(func.max(catches.c.time)).where(catches.c.trap == summary.name))
-    end = summary.last_seen = max(filter(None, (summary.last_seen, latest)), default=None)
-    if end is None:
-        return
+def _count_again(db: Connection, ahead: dict[str, Summary]) -> None:
+    """The hub knows more than these traps' last states, so it counts as they will."""
+    latest = select(func.max(catches.c.time)).where(catches.c.trap == trap_rows.c.name).scalar_subquery()
+    ends: dict[timedelta, dict[str, datetime]] = defaultdict(dict)  # by window and trap
+    for name, time in db.execute(select(trap_rows.c.name, latest).where(among(db, trap_rows.c.name, ahead))):
+        summary = ahead[name]
+        summary.last_seen = max(filter(None, (summary.last_seen, time)), default=None)
+        if summary.last_seen:
+            for window in filter(None, (WEEK, *map(window_of, summary.rules))):
+                ends[window][name] = summary.last_seen
+    for window, own_ends in ends.items():
+        for name, counts in history.in_window(db, window, own_ends).items():
+            _take_counts(ahead[name], window, counts)
 
-    @cache
-    def counts(window: timedelta) -> dict[str, int]:
-        found = Counter[str]()
-        for (label, role), count in history.in_window(db, summary.name, window, end).items():
-            summary.roles.setdefault(label, role)
-            found[label] += count
-        return dict(found)
 
-    def counted(rule: RuleState) -> RuleState:
-        if not (window := window_of(rule)):
-            return rule
-        own = counts(window)
-        return rule.model_copy(update={"count": sum(own[label] for label in summary.counted_by(rule, own))})
-
-    summary.this_week, summary.rules = counts(WEEK), [counted(rule) for rule in summary.rules]
+def _take_counts(summary: Summary, window: timedelta, counts: Counter[tuple[str, str]]) -> None:
+    own = Counter[str]()
+    for (label, role), count in counts.items():
+        summary.roles.setdefault(label, role)
+        own[label] += count
+    if window == WEEK:
+        summary.this_week = dict(own)
+    summary.rules = [
+        rule.model_copy(update={"count": sum(own[label] for label in summary.counted_by(rule, own))})
+        if window_of(rule) == window
+        else rule
+        for rule in summary.rules
+    ]
 
 
 def _add_alerts(db: Connection, found: dict[str, Summary]) -> None:
