@@ -1,13 +1,15 @@
 """The shipped weights on real photos. Floors only: benchmarks/accuracy.py gives the figures."""
 
 import json
+from random import Random
 
 import numpy as np
 import pytest
-from PIL import Image, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter
 
 from trapwatch import Photo, Recogniser
 from trapwatch_core.vision.boxes import Found, centres
+from trapwatch_edge.tools.demo.drawing import draw_card
 
 
 @pytest.fixture(scope="module")
@@ -48,10 +50,10 @@ def test_greenhouse_taxa_are_named(recogniser, data):
     assert errors < 0.2 * total
 
 
-def test_a_find_gets_the_same_name_however_sure_the_finder_is(recogniser, data):
+def test_a_doubtful_find_is_unknown_rather_than_a_pest(recogniser, data):
     photo = Photo.open(min((data / "crops-4tu" / "whitefly").iterdir()))
     found = Found(np.array([[0, 0, photo.width, photo.height]] * 2), np.array([0.9, 0.45]))
-    assert [naming.label for naming in recogniser.name(photo, found)] == ["whitefly", "whitefly"]
+    assert [naming.label for naming in recogniser.name(photo, found)] == ["whitefly", "unknown"]
 
 
 def test_what_the_finder_is_sure_of_is_not_dropped_as_debris(recogniser):
@@ -107,3 +109,14 @@ def test_the_fast_starter_counts_field_cards_from_half_size(data):
 @pytest.mark.parametrize("colour", [(240, 215, 0), (0, 0, 0), (255, 255, 255)])
 def test_a_blank_frame_of_any_shape_holds_nothing(recogniser, shape, colour):
     assert recogniser.detect(Photo.from_array(np.full((*shape, 3), colour, np.uint8))) == []
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_empty_card_with_glints_has_no_pest(recogniser, seed):
+    random = Random(seed)
+    card = draw_card(1400, 1000, random)
+    for _ in range(12):
+        x, y = random.uniform(50, 1300), random.uniform(50, 900)
+        ImageDraw.Draw(card).ellipse((x, y, x + random.uniform(6, 28), y + random.uniform(6, 18)), "white")
+    insects = recogniser.detect(card.filter(ImageFilter.GaussianBlur(0.8)))
+    assert "pest" not in [recogniser.roles[insect.label] for insect in insects]

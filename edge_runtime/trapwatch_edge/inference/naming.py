@@ -85,7 +85,7 @@ def _decide_by_network(
         is_sure = False
     elif part.roles[best] == "debris":
         is_sure = may_be_debris and scores[best] >= _SURE_DEBRIS
-    else:
+    else:  # a network is sure of scraps that it has never seen, so the finder's doubt counts too
         is_sure = part.roles[best] == "other" or insect_score * scores[best] >= part.min_confidence
     return Naming(best if is_sure else UNKNOWN, scores[best], scores)
 

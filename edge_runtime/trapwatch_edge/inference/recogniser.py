@@ -147,9 +147,7 @@ class Recogniser:
         """`insect_score` is the finder's, or None for a crop that no finder has seen."""
         # The finder knows more kinds of trap than the classifier, which takes some moths for scraps.
         may_be_debris = bool(self._verify) or (insect_score or 0) < self.min_score + doubt.MARGIN
-        # Whether it is an insect and what it is are separate questions, except in a bundle of format 1.
-        weight = insect_score if self._verify and insect_score is not None else 1
-        return self._classifier.decide(row, weight, may_be_debris)
+        return self._classifier.decide(row, 1 if insect_score is None else insect_score, may_be_debris)
 
     def close(self) -> None:
         self._backend.close()
