@@ -221,6 +221,7 @@ def main() -> None:
         crop = len(base64.b64decode(fleet.crop))
         print(f"\n{database.engine.name}: {args.traps:,} traps, {stored(database):,} catches of {crop} bytes")
         print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
+        hub.ask(f"/review?like={like}")  # waits for the index, which the hub loads as it starts
         timed = ["Page", "First, ms", "Median, ms", "Slowest, ms", "Hub's CPU, ms"]
         print_table(timed, (time_page(hub, path.format(like=like), 9) for path in PAGES))
         print_table(timed, [time_page(hub, "/exports/weekly.csv?trap=trap-0007", 3)])

@@ -189,19 +189,19 @@ def pests_by_day(db: Connection, summaries: Sequence[Summary], days: int) -> dic
     first = min(summary.today for summary in summaries) - days * DAY
     counts, effort = daily_counts.c, daily_effort.c
     seen = select(effort.trap, effort.day).where(
-        effort.trap.in_(roles), effort.day > first, effort.photos > 0
+        among(db, effort.trap, roles), effort.day > first, effort.photos > 0
     )
-    pests = Counter({(row.trap, row.day): 0 for row in db.execute(seen).all()})
+    pests = Counter({(trap, str(day)): 0 for trap, day in rows_of(db, seen)})
     # Through the totals, which lead straight to each label's latest days.
     query = select(counts.trap, counts.day, counts.label, counts.caught).join_from(
         totals, daily_counts, and_(counts.trap == totals.c.trap, counts.label == totals.c.label)
     )
-    query = query.where(totals.c.trap.in_(roles), counts.day > first, counts.caught > 0)
-    for trap, day, label, caught in db.execute(query).all():
-        pests[trap, day] += caught if roles[trap].get(label) == "pest" else 0
+    query = query.where(among(db, totals.c.trap, roles), counts.day > first, counts.caught > 0)
+    for trap, day, label, caught in rows_of(db, query):
+        pests[trap, str(day)] += caught if roles[trap].get(label) == "pest" else 0
     return {
         summary.name: [
-            pests.get((summary.name, summary.today - back * DAY)) for back in reversed(range(days))
+            pests.get((summary.name, str(summary.today - back * DAY))) for back in reversed(range(days))
         ]
         for summary in summaries
     }
