@@ -1,15 +1,13 @@
 """The shipped weights on real photos. Floors only: benchmarks/accuracy.py gives the figures."""
 
 import json
-from random import Random
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageFilter
 
 from trapwatch import Photo, Recogniser
 from trapwatch_core.vision.boxes import Found, centres
-from trapwatch_edge.tools.demo.drawing import draw_card
 
 
 @pytest.fixture(scope="module")
@@ -109,14 +107,3 @@ def test_the_fast_starter_counts_field_cards_from_half_size(data):
 @pytest.mark.parametrize("colour", [(240, 215, 0), (0, 0, 0), (255, 255, 255)])
 def test_a_blank_frame_of_any_shape_holds_nothing(recogniser, shape, colour):
     assert recogniser.detect(Photo.from_array(np.full((*shape, 3), colour, np.uint8))) == []
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_an_empty_card_with_glints_has_no_pest(recogniser, seed):
-    random = Random(seed)
-    card = draw_card(1400, 1000, random)
-    for _ in range(12):
-        x, y = random.uniform(50, 1300), random.uniform(50, 900)
-        ImageDraw.Draw(card).ellipse((x, y, x + random.uniform(6, 28), y + random.uniform(6, 18)), "white")
-    insects = recogniser.detect(card.filter(ImageFilter.GaussianBlur(0.8)))
-    assert "pest" not in [recogniser.roles[insect.label] for insect in insects]

@@ -123,13 +123,12 @@ def _with_clutter(random: Random, crop: Pixels) -> Pixels:
     card = np.asarray(cv2.resize(np.ascontiguousarray(crop), (side, side)), np.uint8)
     if random.random() < 0.5:  # without the speck that the finder saw
         card[:] = augment.card_colour(crop)
-    if random.random() < 0.75:
-        glint = clutter.glint(random) if random.random() < 0.75 else clutter.white_spot(random)
+    if random.random() < 0.7:
+        glint = clutter.glint(random)
         paint(card, glint[..., 3], np.ascontiguousarray(glint[..., :3]))
     else:
         thing = clutter.scrap(random) if random.random() < 0.85 else clutter.drop(random)
         cutouts.paste(
             random, card, thing, side / 2 + random.normal(0, 4, 2), side * log_uniform(random, 0.6, 1.3)
         )
-    # As small as the species can be, or whatever is tiny and pale would pass for a whitefly.
-    return augment.scaled(card, log_uniform(random, 0.25, 1))
+    return card

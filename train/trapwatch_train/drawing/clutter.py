@@ -24,7 +24,9 @@ def glare(random: Random) -> Pixels:
     """Light caught in the glue: pale like a whitefly, but a streak, a ring, a spatter or a white spot."""
     kind = random.choice(4, p=(0.4, 0.25, 0.15, 0.2))
     if kind == 3:
-        return white_spot(random)
+        axes = random.uniform(14, 28) * np.array([1, random.uniform(0.3, 1)])
+        spot = cv2.ellipse(blank(SIDE), (tuple(_MIDDLE), tuple(2 * axes), 0), WHITE, -1, cv2.LINE_AA)
+        return _cutout(np.full((SIDE, SIDE, 3), 255), cv2.GaussianBlur(spot, (0, 0), random.uniform(0.5, 3)))
     lines = blank(SIDE)
     for _ in range(random.integers(5, 25) if kind == 2 else random.integers(1, 4)):
         path = (_streak, _arc, _sparkle)[kind](random)
@@ -38,13 +40,6 @@ def glare(random: Random) -> Pixels:
             colour, cv2.convertScaleAbs((core - 220).clip(0), alpha=4), random.uniform(70, 190) * np.ones(3)
         )
     return _cutout(colour, core + halo)
-
-
-def white_spot(random: Random) -> Pixels:
-    """A lamp mirrored in smooth glue. It is burnt out, so it lacks a whitefly's tint and texture."""
-    axes = random.uniform(14, 28) * np.array([1, random.uniform(0.3, 1)])
-    spot = cv2.ellipse(blank(SIDE), (tuple(_MIDDLE), tuple(2 * axes), 0), WHITE, -1, cv2.LINE_AA)
-    return _cutout(np.full((SIDE, SIDE, 3), 255), cv2.GaussianBlur(spot, (0, 0), random.uniform(0.5, 3)))
 
 
 def glint(random: Random) -> Pixels:
