@@ -17,6 +17,7 @@ from daemon.brokers import wait_until
 from hub.cards import save_card
 from hub.servers import Started
 from support import json_lines, trapwatch
+from trapwatch_core.vision.boxes import iou
 from trapwatch_edge.tools.demo.simulated_camera import SimulatedCamera
 from trapwatch_hub.summary import STATUSES
 
@@ -166,7 +167,11 @@ def test_a_new_pest_is_found_labelled_taught_and_rolled_out_and_back_in_the_brow
         tab.shows("idle: leaf beetle", "#roll-out")
         wait_until(lambda: hub.totals()["a"]["leaf beetle"] == 12)
         assert hub.totals()["a"]["whitefly"] == before["whitefly"]
-        assert len(hub.get("/api/traps/a/catches")) == len(catches)  # nothing was counted again
+        # Nothing was counted again. A beetle that the starter took for debris is counted for the first time.
+        now = {one["number"]: one["box"] for one in hub.get("/api/traps/a/catches")}
+        boxes = np.array(list(now.values()), float)
+        assert now.keys() >= set(catches) and all(map(is_beetle, now.keys() - set(catches)))
+        assert [int((iou(box, boxes) > 0.3).sum()) for box in boxes] == [1] * len(boxes)
 
 
 def test_the_demo_serves_a_farm_that_answers_and_leaves_nothing_behind(tmp_path):
